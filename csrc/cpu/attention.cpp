@@ -1,0 +1,178 @@
+// Node attention, a block of pixels at a time, so that scores never leave the cache.
+#include <initializer_list>
+
+#include "cpu/kernels.h"
+#include "cpu/matrix.h"
+#include "cpu/parallel.h"
+
+namespace lsic::LSIC_ISA {
+namespace {
+
+constexpr Index kPixels = 48;
+
+// e^x for x <= 0, to two units in the last place. It is 0 below -60, as subnormal weights would be slow.
+LSIC_INLINE Vec exponential(Vec x) {
+  using Bits = unsigned __attribute__((vector_size(sizeof(Vec))));
+  constexpr float kRounder = 0x1.8p23f;  // Adding it leaves the nearest integer in the low bits.
+  const Vec shifted = x * 1.44269504f + kRounder, halvings = shifted - kRounder;
+  const Vec rest = (x - halvings * 0.693359375f) + halvings * 2.12194440e-4f;  // ln 2, in two parts.
+  Vec series = broadcast(1.0f / 5040);
+  for (const float factor : {1.0f / 720, 1.0f / 120, 1.0f / 24, 1.0f / 6, 0.5f, 1.0f, 1.0f}) series = series * rest + factor;
+  const Vec power_of_two = reinterpret_cast<Vec>((reinterpret_cast<Bits>(shifted) + 127u) << 23);
+  return x < -60.0f ? Vec{} : series * power_of_two;
+}
+
+// Both work down the columns of (nodes, pixels) matrices, so that a vector holds several pixels.
+void softmax(Matrix scores, Index nodes, Index pixels) {
+  for (Index pixel = 0; pixel < pixels; pixel += kLanes) {
+    const auto at = [&](Index node) { return &scores.at(node, pixel); };
+    Vec largest = load_vec(at(0)), total = {};
+    for (Index node = 1; node < nodes; ++node) largest = load_vec(at(node)) > largest ? load_vec(at(node)) : largest;
+    for (Index node = 0; node < nodes; ++node) {
+      const Vec weight = exponential(load_vec(at(node)) - largest);
+      store_vec(at(node), weight);
+      total += weight;
+    }
+    const Vec reciprocal = 1.0f / total;
+    for (Index node = 0; node < nodes; ++node) store_vec(at(node), load_vec(at(node)) * reciprocal);
+  }
+}
+
+void softmax_backward(Matrix gradients, Matrix weights, Index nodes, Index pixels) {
+  for (Index pixel = 0; pixel < pixels; pixel += kLanes) {
+    Vec mean = {};
+    for (Index node = 0; node < nodes; ++node) mean += load_vec(&weights.at(node, pixel)) * load_vec(&gradients.at(node, pixel));
+    for (Index node = 0; node < nodes; ++node)
+      store_vec(&gradients.at(node, pixel), load_vec(&weights.at(node, pixel)) * (load_vec(&gradients.at(node, pixel)) - mean));
+  }
+}
+
+// Hands out consecutive matrices from a buffer or, given none, only measures them.
+struct Carver {
+  float* buffer;
+  Index used = 0;
+
+  Matrix take(Index rows, Index columns) {
+    const Matrix matrix{buffer ? buffer + used : nullptr, skewed(columns)};
+    used += rows * matrix.row_stride;
+    return matrix;
+  }
+};
+
+// The keys or the values of one sample's real nodes.
+struct Table {
+  Matrix by_node, by_channel, gradient;
+
+  Table(Carver& memory, Index nodes, Index channels)
+      : by_node(memory.take(nodes, channels)), by_channel(memory.take(channels, nodes)), gradient(memory.take(nodes, channels)) {}
+};
+
+class Worker {
+ public:
+  Worker(const Attention& problem, Carver& memory)
+      : problem_(problem),
+        channels_(problem.pixels.size[1]),
+        slots_(problem.keys.size[1]),
+        keys_(memory, slots_, channels_),
+        values_(memory, slots_, channels_),
+        pixels_(memory.take(kPixels, channels_)),
+        gradients_(memory.take(kPixels, channels_)),
+        products_(memory.take(kPixels, slots_)),
+        weights_(memory.take(slots_, kPixels)),
+        score_gradients_(memory.take(slots_, kPixels)) {}
+
+  void run(Index sample, Index share) {
+    sample_ = sample;
+    gather(keys_, problem_.keys);
+    gather(values_, problem_.values);
+    const Range own = share_of(problem_.pixels.size[2], problem_.shares, share);
+    for (Index first = own.first; first < own.end(); first += kPixels) {
+      const Range block{first, lesser(kPixels, own.end() - first)};
+      const Matrix result = problem_.gradient ? backward(block) : forward(block);
+      if (problem_.result) copy(rows_of(problem_.result, block), result, block.count, channels_);
+    }
+    if (problem_.key_sums) {
+      scatter(problem_.key_sums, share, keys_);
+      scatter(problem_.value_sums, share, values_);
+    }
+  }
+
+ private:
+  Matrix forward(Range block) {
+    weigh(block);
+    if (nodes_ > 0) multiply(pixels_, weights_.transposed(), values_.by_node, block.count, channels_, nodes_, Into::Add);
+    return pixels_;
+  }
+
+  Matrix backward(Range block) {
+    copy_padded(gradients_, rows_of(problem_.gradient, block), block.count, channels_);
+    if (nodes_ == 0) return gradients_;
+    weigh(block);
+    dot_with_nodes(score_gradients_, gradients_, values_, block.count);
+    softmax_backward(score_gradients_, weights_, nodes_, block.count);
+    if (problem_.key_sums) {
+      multiply(values_.gradient, weights_, gradients_, nodes_, channels_, block.count, Into::Add);
+      multiply(keys_.gradient, score_gradients_, pixels_, nodes_, channels_, block.count, Into::Add);
+    }
+    if (problem_.result)
+      multiply(gradients_, score_gradients_.transposed(), keys_.by_node, block.count, channels_, nodes_, Into::Add);
+    return gradients_;
+  }
+
+  void weigh(Range block) {
+    copy_padded(pixels_, rows_of(problem_.pixels, block), block.count, channels_);
+    if (nodes_ == 0) return;
+    dot_with_nodes(weights_, pixels_, keys_, block.count);
+    softmax(weights_, nodes_, block.count);
+  }
+
+  void dot_with_nodes(Matrix by_node, Matrix rows, const Table& table, Index count) {
+    multiply(products_, rows, table.by_channel, count, nodes_, channels_, Into::Overwrite);
+    copy_padded(by_node, products_.transposed(), nodes_, count);
+  }
+
+  Matrix rows_of(const Tensor& image, Range block) const { return sample_of(image, sample_).transposed().from(block.first, 0); }
+
+  // Calls visit(slot, rank among the real nodes), and returns their number. Padding is never read.
+  template <class Visit>
+  Index for_each_real_node(const Visit& visit) const {
+    const auto* real = static_cast<const std::uint8_t*>(problem_.real.data);
+    Index count = 0;
+    for (Index slot = 0; slot < slots_; ++slot)
+      if (!real || real[problem_.real.offset(sample_, slot)]) visit(slot, count++);
+    return count;
+  }
+
+  void gather(const Table& table, const Tensor& source) {
+    nodes_ = for_each_real_node([&](Index slot, Index node) {
+      copy_padded(table.by_node.from(node, 0), sample_of(source, sample_).from(slot, 0), 1, channels_);
+    });
+    copy_padded(table.by_channel, table.by_node.transposed(), channels_, nodes_);
+    clear(table.gradient, nodes_, channels_);
+  }
+
+  void scatter(const Tensor& sums, Index share, const Table& table) const {
+    for_each_real_node([&](Index slot, Index node) {
+      copy({sums.floats(sample_, share, slot), 0, sums.stride[3]}, table.gradient.from(node, 0), 1, channels_);
+    });
+  }
+
+  const Attention& problem_;
+  Index channels_, slots_, sample_ = 0, nodes_ = 0;
+  Table keys_, values_;
+  Matrix pixels_, gradients_, products_, weights_, score_gradients_;
+};
+
+}  // namespace
+
+void attend(const Attention& problem, int threads) {
+  Carver measure{nullptr};
+  Worker{problem, measure};
+  const Scratch scratch(measure.used, threads);
+  parallel_for(problem.pixels.size[0] * problem.shares, threads, [&](Index task, int worker) {
+    Carver memory{scratch[worker]};
+    Worker(problem, memory).run(task / problem.shares, task % problem.shares);
+  });
+}
+
+}  // namespace lsic::LSIC_ISA

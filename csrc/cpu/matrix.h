@@ -1,0 +1,56 @@
+// Products and copies of small float32 matrices that are in cache. Every CPU kernel is built on these.
+#pragma once
+
+#include "cpu/simd.h"
+
+namespace lsic::LSIC_ISA {
+
+struct Matrix {
+  float* data;
+  Index row_stride;
+  Index column_stride = 1;
+
+  Matrix from(Index row, Index column) const { return {&at(row, column), row_stride, column_stride}; }
+  Matrix transposed() const { return {data, column_stride, row_stride}; }
+  float& at(Index row, Index column) const { return data[row * row_stride + column * column_stride]; }
+};
+
+enum class Into { Overwrite, Add };
+
+inline Into add_unless(bool first) { return first ? Into::Overwrite : Into::Add; }
+
+// product (rows, columns) = left (rows, depth) x right (depth, columns). `left` may have any strides.
+// The other two have contiguous rows, which are read and written up to a whole number of vectors.
+void multiply(Matrix product, Matrix left, Matrix right, Index rows, Index columns, Index depth, Into into);
+
+// Any strides; fast when either axis of each side is contiguous.
+void copy(Matrix target, Matrix source, Index rows, Index columns);
+
+// Adds contiguous rows, up to a whole number of vectors.
+inline void add(Matrix target, Matrix source, Index rows, Index columns) {
+  for (Index row = 0; row < rows; ++row)
+    for (Index column = 0; column < columns; column += kLanes)
+      store_vec(&target.at(row, column), load_vec(&target.at(row, column)) + load_vec(&source.at(row, column)));
+}
+
+// Zeroes contiguous rows, up to a whole number of vectors.
+inline void clear(Matrix target, Index rows, Index columns) {
+  for (Index row = 0; row < rows; ++row)
+    for (Index column = 0; column < columns; column += kLanes) store_vec(&target.at(row, column), Vec{});
+}
+
+// Zeroes the last vector of each row if `columns` only part fills it, ready for a copy into the rows.
+inline void clear_padding(Matrix target, Index rows, Index columns) {
+  if (columns % kLanes != 0) clear(target.from(0, columns - columns % kLanes), rows, kLanes);
+}
+
+// Copies into contiguous rows that are ready for `multiply`.
+inline void copy_padded(Matrix target, Matrix source, Index rows, Index columns) {
+  clear_padding(target, rows, columns);
+  copy(target, source, rows, columns);
+}
+
+// One sample of a (batch, rows, columns) tensor.
+inline Matrix sample_of(const Tensor& tensor, Index sample) { return {tensor.floats(sample), tensor.stride[1], tensor.stride[2]}; }
+
+}  // namespace lsic::LSIC_ISA

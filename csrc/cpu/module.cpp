@@ -1,0 +1,113 @@
+// The `_cpu` module: picks an instruction set and binds the kernels.
+#include <algorithm>
+#include <atomic>
+#include <string>
+#include <vector>
+
+#include "common/bindings.h"
+#include "cpu/kernels.h"
+
+namespace lsic {
+namespace {
+
+struct Build {
+  std::string name;
+  Kernels kernels;
+};
+
+// The builds that this processor can run, best first.
+const std::vector<Build>& builds() {
+  static const std::vector<Build> found = [] {
+    std::vector<Build> list;
+#if defined(__x86_64__)
+    const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    if (has_avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
+        __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq"))
+      list.push_back({"avx512", avx512::kernels()});
+    if (has_avx2) list.push_back({"avx2", avx2::kernels()});
+#endif
+    list.push_back({"baseline", baseline::kernels()});
+    return list;
+  }();
+  return found;
+}
+
+std::atomic<std::size_t> chosen{0};
+
+const Kernels& kernels() { return builds()[chosen].kernels; }
+
+void use_instruction_set(const std::string& name) {
+  const auto build = std::find_if(builds().begin(), builds().end(), [&](const Build& b) { return b.name == name; });
+  if (build == builds().end()) throw pybind11::value_error("this processor has no instruction set named " + name);
+  chosen = build - builds().begin();
+}
+
+std::vector<std::string> instruction_sets() {
+  std::vector<std::string> names;
+  for (const Build& build : builds()) names.push_back(build.name);
+  return names;
+}
+
+struct OnThreads {
+  using Context = int;
+  static void run(const Rescale& pass, int threads) { kernels().rescale(pass, threads); }
+  static void run(const BiasGradient& pass, int threads) { kernels().bias_gradient(pass, threads); }
+  static void run(const WindowCount& pass, int threads) { kernels().window_count(pass, threads); }
+};
+
+// (values, factor, activated) for each part, and the activation's slope.
+using ImageArgument = std::pair<std::vector<std::array<Tensor, 3>>, float>;
+using Pair = std::array<Index, 2>;
+
+std::vector<Part> parts_of(const ImageArgument& image) {
+  std::vector<Part> parts;
+  for (const auto& [values, factor, activated] : image.first) parts.push_back({values, factor, activated});
+  return parts;
+}
+
+void winograd(int unknown, const ImageArgument& fine, const ImageArgument& coarse, Tensor weight, Tensor bias,
+              Tensor gate, Pair stride, Pair padding, std::array<int, 2> transform, int threads) {
+  const std::vector<Part> fine_parts = parts_of(fine), coarse_parts = parts_of(coarse);
+  const Convolution problem{{fine_parts.data(), static_cast<Index>(fine_parts.size()), fine.second},
+                            {coarse_parts.data(), static_cast<Index>(coarse_parts.size()), coarse.second},
+                            weight,
+                            {stride[0], stride[1]},
+                            {padding[0], padding[1]},
+                            bias,
+                            gate,
+                            transform[0],
+                            transform[1]};
+  if (!kernels().winograd(problem, static_cast<Unknown>(unknown), threads))
+    throw pybind11::value_error("no such Winograd transform is built");
+}
+
+}  // namespace
+}  // namespace lsic
+
+PYBIND11_MODULE(_cpu, module) {
+  using namespace lsic;
+  module.def("instruction_sets", instruction_sets);
+  module.def("instruction_set", [] { return builds()[chosen].name; });
+  module.def("use_instruction_set", use_instruction_set);
+  bind_passes<OnThreads>(module);
+  module.def("winograd", winograd, WithoutGil());
+  module.def(
+      "attend",
+      [](Tensor pixels, Tensor keys, Tensor values, Tensor real, Tensor result, Tensor gradient, Tensor key_sums,
+         Tensor value_sums, Index shares, int threads) {
+        kernels().attend({pixels, keys, values, real, result, gradient, key_sums, value_sums, shares}, threads);
+      },
+      WithoutGil());
+  module.def(
+      "gram",
+      [](Tensor gram, Tensor features, float scale, Index shares, int threads) {
+        kernels().gram(gram, features, scale, shares, threads);
+      },
+      WithoutGil());
+  module.def(
+      "mix_channels",
+      [](Tensor result, Tensor features, Tensor matrix, Index shares, int threads) {
+        kernels().mix_channels(result, features, matrix, shares, threads);
+      },
+      WithoutGil());
+}

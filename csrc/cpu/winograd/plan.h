@@ -1,0 +1,100 @@
+// How a convolution of any stride becomes one of stride 1, and how that is cut into tiles.
+//
+// The fine image is split into stride x stride phases, which count as further channels. Each phase
+// meets every stride-th tap of the kernel. Going from coarse to fine reverses the taps.
+#pragma once
+
+#include "cpu/kernels.h"
+#include "cpu/matrix.h"
+#include "cpu/parallel.h"
+
+namespace lsic::LSIC_ISA {
+
+// Up to kBlock channels of one phase: the unit of every transform and product.
+struct Segment {
+  Range channels;
+  Index phase[2];
+};
+
+// One image, seen from the stride-1 grid: position i of a phase is pixel origin + i * step + phase.
+struct Side {
+  Image image;
+  Index channels;
+  Index origin[2], step[2];
+
+  Index phases() const { return step[0] * step[1]; }
+  Index blocks() const { return ceil_div(channels, kBlock); }
+  Index segments() const { return blocks() * phases(); }
+  Range block(Index index) const { return piece_of(channels, kBlock, index); }
+  Index width(Index segment) const { return segment < channels / kBlock * phases() ? kBlock : channels % kBlock; }
+
+  Segment segment(Index index) const {
+    const Index phase = index % phases();
+    return {block(index / phases()), {phase / step[1], phase % step[1]}};
+  }
+};
+
+struct Plan {
+  Convolution problem;
+  bool reversed;
+  Side source, sink;  // For the weight gradient, the sink is read too.
+  Index tiles_down, tiles_across, tiles;
+
+  Plan(const Convolution& convolution, Unknown unknown) : problem(convolution), reversed(unknown == Unknown::Fine) {
+    Side fine{problem.fine, problem.weight.size[1], {}, {}}, coarse{problem.coarse, problem.weight.size[0], {}, {1, 1}};
+    Index grid[2] = {coarse.image.height(), coarse.image.width()};
+    const Index fine_size[2] = {fine.image.height(), fine.image.width()};
+    for (int axis = 0; axis < 2; ++axis) {
+      const Index stride = problem.stride[axis], padding = problem.padding[axis];
+      const Index skipped = reversed ? padding / stride : 0;  // Positions that only reach padding.
+      fine.step[axis] = stride;
+      fine.origin[axis] = skipped * stride - padding;
+      if (reversed) {
+        coarse.origin[axis] = skipped - (problem.taps - 1);
+        grid[axis] = ceil_div(fine_size[axis] - fine.origin[axis], stride);
+      }
+    }
+    source = reversed ? coarse : fine;
+    sink = reversed ? fine : coarse;
+    const Index tile_side = problem.points - problem.taps + 1;
+    tiles_down = ceil_div(grid[0], tile_side);
+    tiles_across = ceil_div(grid[1], tile_side);
+    tiles = fine.image.batch() * tiles_down * tiles_across;
+  }
+
+  Index kernel_area() const { return problem.weight.size[2] * problem.weight.size[3]; }
+
+  // Calls visit(source segment, sink segment) for all the phases of two blocks of channels.
+  template <class Visit>
+  void for_each_pair(Index source_block, Index sink_block, const Visit& visit) const {
+    for (Index from = 0; from < source.phases(); ++from)
+      for (Index to = 0; to < sink.phases(); ++to) visit(source_block * source.phases() + from, sink_block * sink.phases() + to);
+  }
+
+  // The kernel's tap at (y, x) of the stride-1 kernel that joins two segments, or -1 where that is 0.
+  Index tap(const Segment& from, const Segment& to, int y, int x) const {
+    const Index* phase = reversed ? to.phase : from.phase;
+    const Index row = phase[0] + problem.stride[0] * (reversed ? problem.taps - 1 - y : y);
+    const Index column = phase[1] + problem.stride[1] * (reversed ? problem.taps - 1 - x : x);
+    return row < problem.weight.size[2] && column < problem.weight.size[3] ? row * problem.weight.size[3] + column : -1;
+  }
+};
+
+// Transformed data: for each point and each segment, a (rows, kBlock) matrix.
+struct Spectrum {
+  float* data;
+  Index point_stride, segment_stride;
+
+  static Index point_stride_for(Index segments, Index rows) { return skewed(segments * rows * kBlock); }
+  static Index floats(int points, Index segments, Index rows) { return points * point_stride_for(segments, rows); }
+  static Spectrum at(float* data, Index segments, Index rows) {
+    return {data, point_stride_for(segments, rows), rows * kBlock};
+  }
+
+  Spectrum from(Index segment, Index row = 0) const {
+    return {data + segment * segment_stride + row * kBlock, point_stride, segment_stride};
+  }
+  Matrix point(int index) const { return {data + index * point_stride, kBlock}; }
+};
+
+}  // namespace lsic::LSIC_ISA

@@ -1,0 +1,105 @@
+#include "cpu/winograd/rows.h"
+
+namespace lsic::LSIC_ISA {
+namespace {
+
+// Trims a row to the image, and returns how many pixels it lost at the front.
+Index clip(Row& row, const Image& image) {
+  const Index before = row.x < 0 ? lesser(row.count, ceil_div(-row.x, row.step)) : 0;
+  row.x += before * row.step;
+  const bool inside = row.y >= 0 && row.y < image.height() && row.x >= 0 && row.x < image.width();
+  row.count = inside ? lesser(row.count - before, ceil_div(image.width() - row.x, row.step)) : 0;
+  return before;
+}
+
+Matrix pixels_of(const Tensor& tensor, const Row& row, Index channel) {
+  return {tensor.floats(row.sample, channel, row.y, row.x), tensor.stride[3] * row.step, tensor.stride[1]};
+}
+
+// Calls visit(part, its channels within `channels`, where they start in the stage).
+template <class Visit>
+LSIC_INLINE void for_each_part(const Image& image, Range channels, const Visit& visit) {
+  Index start = 0;
+  for (const Part* part = image.parts; part < image.parts + image.part_count; start += part++->values.size[1]) {
+    const Index first = greater(channels.first, start), end = lesser(channels.end(), start + part->values.size[1]);
+    if (first < end) visit(*part, Range{first - start, end - first}, first - channels.first);
+  }
+}
+
+// values[c] = combine(values[c], other(c)) for the first `count` channels and no more.
+template <class Combine>
+LSIC_INLINE void combine_rows(Matrix stage, Matrix other, Index pixels, Index count, const Combine& combine) {
+  alignas(64) float gathered[kLongestRow * kBlock];
+  if (other.column_stride != 1) {
+    copy({gathered, kBlock}, other, pixels, count);
+    other = {gathered, kBlock};
+  }
+  for (Index pixel = 0; pixel < pixels; ++pixel) {
+    float* values = stage.data + pixel * kBlock;
+    const float* others = other.data + pixel * other.row_stride;
+    Index c = 0;
+    for (; c + kLanes <= count; c += kLanes) store_vec(values + c, combine(load_vec(values + c), load_vec(others + c)));
+    for (; c < count; ++c) values[c] = combine(values[c], others[c]);
+  }
+}
+
+void apply_factor(Matrix stage, const Tensor& factor, const Row& row, Range channels) {
+  const Matrix factors = pixels_of(factor, row, channels.first);
+  if (factors.column_stride != 0 && channels.count > 1)
+    return combine_rows(stage, factors, row.count, channels.count, [](auto value, auto by) { return masked(value, by); });
+  for (Index pixel = 0; pixel < row.count; ++pixel) {
+    const float by = factors.at(pixel, 0);
+    if (by == 1.0f) continue;  // As it is nearly everywhere, for masks and scales alike.
+    float* values = stage.data + pixel * kBlock;
+    Index c = 0;
+    for (; c + kLanes <= channels.count; c += kLanes) store_vec(values + c, masked(load_vec(values + c), broadcast(by)));
+    for (; c < channels.count; ++c) values[c] = masked(values[c], by);
+  }
+}
+
+void shift_and_activate(float* stage, const Tensor& bias, const Tensor& gate, float slope, const Row& row, Range channels) {
+  alignas(64) float shifts[kBlock] = {};
+  if (bias) copy({shifts, kBlock}, {bias.floats(channels.first), 0, bias.stride[0]}, 1, channels.count);
+  float open = 1.0f;
+  const Matrix gates = gate ? pixels_of(gate, row, 0) : Matrix{&open, 0};
+  for (Index pixel = 0; pixel < row.count; ++pixel) {
+    const float opening = gates.at(pixel, 0);
+    for (Index c = 0; c < channels.count; c += kLanes) {
+      float* values = stage + pixel * kBlock + c;
+      store_vec(values, activate(load_vec(values) + load_vec(shifts + c) * opening, slope));
+    }
+  }
+}
+
+}  // namespace
+
+void read_row(float* stage, const Image& image, Row row, Range channels) {
+  const Index length = row.count, before = clip(row, image);
+  const Matrix inside{stage + before * kBlock, kBlock};
+  clear({stage, kBlock}, before, channels.count);
+  clear(inside.from(row.count, 0), length - before - row.count, channels.count);
+  if (row.count == 0) return;
+  clear_padding(inside, row.count, channels.count);
+  for_each_part(image, channels, [&](const Part& part, Range own, Index column) {
+    const Matrix target = inside.from(0, column);
+    copy(target, pixels_of(part.values, row, own.first), row.count, own.count);
+    if (part.activated)
+      combine_rows(target, pixels_of(part.activated, row, own.first), row.count, own.count,
+                   [slope = image.slope](auto value, auto output) { return activation_gradient(value, output, slope); });
+    if (part.factor) apply_factor(target, part.factor, row, own);
+  });
+}
+
+void write_row(const Image& image, const Tensor& bias, const Tensor& gate, float* stage, Row row, Range channels) {
+  const Matrix inside{stage + clip(row, image) * kBlock, kBlock};
+  if (row.count == 0) return;
+  for_each_part(image, channels, [&](const Part& part, Range own, Index column) {
+    if (part.factor) apply_factor(inside.from(0, column), part.factor, row, own);
+  });
+  if (bias || image.slope != 1.0f) shift_and_activate(inside.data, bias, gate, image.slope, row, channels);
+  for_each_part(image, channels, [&](const Part& part, Range own, Index column) {
+    copy(pixels_of(part.values, row, own.first), inside.from(0, column), row.count, own.count);
+  });
+}
+
+}  // namespace lsic::LSIC_ISA

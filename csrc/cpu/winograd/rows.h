@@ -1,0 +1,24 @@
+// Moves rows of pixels between an Image and a staging buffer of (pixels, kBlock) floats. All that
+// concerns layouts, lists, masks, padding, bias and activation happens here.
+#pragma once
+
+#include "cpu/kernels.h"
+#include "cpu/matrix.h"
+#include "cpu/parallel.h"
+
+namespace lsic::LSIC_ISA {
+
+constexpr int kLongestRow = 72;
+
+// The pixels (y, x + i * step) for i < count <= kLongestRow. They may lie outside the image.
+struct Row {
+  Index sample, y, x, step, count;
+};
+
+// Pixels outside the image read as 0, as do the channels that fill up the last vector.
+void read_row(float* stage, const Image& image, Row row, Range channels);
+
+// Writes activate(stage * factor + bias * gate) to the pixels inside the image, and spoils `stage`.
+void write_row(const Image& image, const Tensor& bias, const Tensor& gate, float* stage, Row row, Range channels);
+
+}  // namespace lsic::LSIC_ISA

@@ -1,0 +1,1 @@
+"""The convolution engine: activate(conv(inputs * masks) * scale + bias * gate), and its gradients."""

@@ -1,0 +1,1 @@
+"""The Gram matrix and the style loss on it."""

@@ -1,0 +1,52 @@
+"""The Gram matrix in Triton, from one triangle, and the one product of its backward pass."""
+
+import triton
+import triton.language as tl
+
+from lsic_prvs_ops.runtime.triton_tiles import load_tile, store_tile
+
+
+@triton.jit(do_not_specialize=["area", "share_length"])
+def gram_kernel(
+    features, sums, scale, area, share_length,
+    CHANNELS: tl.constexpr, LAYOUT: tl.constexpr, PRECISION: tl.constexpr,
+    BLOCK_PIXELS: tl.constexpr, BLOCK_CHANNELS: tl.constexpr,
+):  # fmt: skip
+    """One block of the matrix and its mirror image, over one share of the pixels. The caller adds the shares."""
+    BLOCKS: tl.constexpr = (CHANNELS + BLOCK_CHANNELS - 1) // BLOCK_CHANNELS
+    row_block, column_block = tl.program_id(0) // BLOCKS, tl.program_id(0) % BLOCKS
+    share, sample = tl.program_id(1), tl.program_id(2)
+    if row_block <= column_block:
+        rows = row_block * BLOCK_CHANNELS + tl.arange(0, BLOCK_CHANNELS)
+        columns = (column_block * BLOCK_CHANNELS + tl.arange(0, BLOCK_CHANNELS))[None, :]
+        total = tl.zeros((BLOCK_CHANNELS, BLOCK_CHANNELS), tl.float32)
+        for start in range(share * share_length, tl.minimum((share + 1) * share_length, area), BLOCK_PIXELS):
+            pixel = (start + tl.arange(0, BLOCK_PIXELS))[:, None]
+            left = load_tile(features, sample, pixel, rows[None, :], area, CHANNELS, LAYOUT)
+            right = load_tile(features, sample, pixel, columns, area, CHANNELS, LAYOUT)
+            total = tl.dot(tl.trans(left), right, total, input_precision=PRECISION)
+        sums += (sample.to(tl.int64) * tl.num_programs(1) + share) * CHANNELS * CHANNELS
+        upper = (rows[:, None] <= columns) & (columns < CHANNELS)
+        tl.store(sums + rows[:, None] * CHANNELS + columns, total * scale, upper)
+        tl.store(sums + columns * CHANNELS + rows[:, None], total * scale, upper & (rows[:, None] != columns))
+
+
+@triton.jit(do_not_specialize=["area"])
+def mix_channels_kernel(
+    features, matrix, magnitude, mixed, area,
+    CHANNELS: tl.constexpr, LAYOUT: tl.constexpr, PRECISION: tl.constexpr,
+    BLOCK_PIXELS: tl.constexpr, BLOCK_CHANNELS: tl.constexpr,
+):  # fmt: skip
+    """mixed = magnitude * matrix · features, for a symmetric matrix."""
+    BLOCKS: tl.constexpr = (CHANNELS + BLOCK_CHANNELS - 1) // BLOCK_CHANNELS
+    sample = tl.program_id(1)
+    pixel = (tl.program_id(0) // BLOCKS * BLOCK_PIXELS + tl.arange(0, BLOCK_PIXELS))[:, None]
+    channel = (tl.program_id(0) % BLOCKS * BLOCK_CHANNELS + tl.arange(0, BLOCK_CHANNELS))[None, :]
+    matrix += sample.to(tl.int64) * CHANNELS * CHANNELS + channel * CHANNELS
+    total = tl.zeros((BLOCK_PIXELS, BLOCK_CHANNELS), tl.float32)
+    for first in range(0, CHANNELS, BLOCK_CHANNELS):
+        depth = first + tl.arange(0, BLOCK_CHANNELS)
+        tile = load_tile(features, sample, pixel, depth[None, :], area, CHANNELS, LAYOUT)
+        weights = tl.load(matrix + depth[:, None], (depth[:, None] < CHANNELS) & (channel < CHANNELS), other=0)
+        total = tl.dot(tile, weights, total, input_precision=PRECISION)
+    store_tile(mixed, total * tl.load(magnitude + sample), sample, pixel, channel, area, CHANNELS, LAYOUT)

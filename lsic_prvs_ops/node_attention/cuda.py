@@ -1,0 +1,79 @@
+"""The fused route on a GPU: launches the Triton kernels."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lsic_prvs_ops.node_attention.problem import Attention
+from lsic_prvs_ops.runtime.routes import Refusal
+from lsic_prvs_ops.runtime.tensors import empty_like
+from lsic_prvs_ops.runtime.triton_launch import (
+    block_for,
+    ceil_div,
+    dense,
+    dot_precision,
+    launch,
+    refusal_for,
+    split_pixels,
+)
+
+_LARGEST_NODE_BLOCK = 64
+
+
+def declines(problem: Attention) -> Refusal | None:
+    batch, _, height, width = problem.pixels.shape
+    refusal = refusal_for(problem.pixels.device, batch, height * width)
+    if refusal is None and problem.keys.shape[1] > 2 * _LARGEST_NODE_BLOCK:
+        return Refusal("the backward kernel repeats its scores for each block of nodes", only_slower=True)
+    return refusal
+
+
+def _arguments(problem: Attention) -> tuple[list[Tensor | None], dict[str, Any]]:
+    pixels, layout = dense(problem.pixels)
+    tables = [None if table is None else table.contiguous() for table in problem[1:]]
+    is_half = pixels.element_size() == 2
+    constants = {
+        "CHANNELS": pixels.shape[1],
+        "LAYOUT": layout,
+        "PRECISION": dot_precision(pixels.dtype, torch.backends.cuda.matmul),
+        "BLOCK_PIXELS": 64 if is_half else 32,
+        "BLOCK_CHANNELS": block_for(pixels.shape[1], 64 if is_half else 32),
+        # Captions of up to 32 words share one kernel.
+        "BLOCK_NODES": 32 if problem.keys.shape[1] <= 32 else _LARGEST_NODE_BLOCK,
+        "num_warps": 4,
+        "num_stages": 2,
+    }
+    return [pixels, *tables], constants
+
+
+def forward(problem: Attention) -> Tensor:
+    from lsic_prvs_ops.node_attention.triton_attention import attend_kernel
+
+    tensors, constants = _arguments(problem)
+    output = empty_like(problem.pixels)
+    batch, channels, height, width = output.shape
+    programs = ceil_div(height * width, constants["BLOCK_PIXELS"]) * ceil_div(channels, constants["BLOCK_CHANNELS"])
+    launch(attend_kernel, (programs, batch), output.device, *tensors, output, height * width, problem.keys.shape[1], **constants)
+    return output
+
+
+def backward(problem: Attention, gradient: Tensor, for_pixels: bool, for_nodes: bool) -> list[Tensor]:
+    from lsic_prvs_ops.node_attention.triton_attention import attend_backward_kernel
+
+    tensors, constants = _arguments(problem)
+    gradient, gradient_layout = dense(gradient)
+    (batch, channels, height, width), nodes = gradient.shape, problem.keys.shape[1]
+    node_blocks = ceil_div(nodes, constants["BLOCK_NODES"])
+    programs = node_blocks * ceil_div(channels, constants["BLOCK_CHANNELS"])
+    shares, share_length = split_pixels(height * width, constants["BLOCK_PIXELS"], programs * batch)
+    terms = empty_like(problem.pixels, (node_blocks * batch, channels, height, width))
+    sums = [gradient.new_empty((batch, shares, nodes, channels), dtype=torch.float32) for _ in range(2)]
+    launch(
+        attend_backward_kernel, (programs, shares, batch), gradient.device,
+        *tensors, gradient, terms, *sums, height * width, nodes, share_length,
+        GRADIENT_LAYOUT=gradient_layout, ONE_NODE_BLOCK=node_blocks == 1, **constants,
+    )  # fmt: skip
+    if node_blocks > 1:
+        terms = empty_like(problem.pixels).copy_(terms.unflatten(0, (node_blocks, batch)).sum(0))
+    return ([terms] if for_pixels else []) + [part.sum(1).to(gradient.dtype) for part in sums if for_nodes]

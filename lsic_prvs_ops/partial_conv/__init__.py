@@ -1,0 +1,1 @@
+"""Partial convolution: masking, convolution, renormalisation, bias and mask update."""

@@ -1,0 +1,1 @@
+"""Choosing a route, loading the extensions and launching kernels."""

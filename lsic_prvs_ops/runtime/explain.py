@@ -1,0 +1,44 @@
+"""Reports the routes that a call takes."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from torch import nn
+
+from lsic_prvs_ops.runtime.routes import Decision, state
+
+
+class Explanation(list[Decision]):
+    def __str__(self) -> str:
+        return "\n".join(map(str, self))
+
+
+def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
+    """Calls an operator, a layer or a whole model once, and lists the route that each operator took and why.
+
+    A module's buffers, such as BatchNorm's statistics, are left as they were.
+    """
+    decisions = Explanation()
+    running_layers = [""]
+
+    def listen(decision: Decision) -> None:
+        decision.layer = running_layers[-1]
+        decisions.append(decision)
+
+    def watch(name: str, layer: nn.Module) -> None:
+        undo.enter_context(layer.register_forward_pre_hook(lambda *_: running_layers.append(name)))
+        undo.enter_context(layer.register_forward_hook(lambda *_: running_layers.__delitem__(-1)))
+
+    with ExitStack() as undo, torch.no_grad():
+        undo.callback(setattr, state, "listener", state.listener)
+        state.listener = listen
+        if isinstance(function, nn.Module):
+            for name, layer in function.named_modules():
+                watch(name, layer)
+            buffers = {name: buffer.clone() for name, buffer in function.named_buffers()}
+            torch.func.functional_call(function, buffers, args, kwargs)
+        else:
+            function(*args, **kwargs)
+    return decisions

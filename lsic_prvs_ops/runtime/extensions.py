@@ -1,0 +1,43 @@
+"""Loads the compiled modules. One that was built and fails to load is an error."""
+
+import functools
+import importlib
+import importlib.util
+import math
+from types import ModuleType
+from typing import Any
+
+import torch
+
+
+@functools.cache
+def cpu_extension() -> ModuleType:
+    if importlib.util.find_spec("lsic_prvs_ops._cpu") is None:
+        raise ImportError("lsic_prvs_ops's C++ kernels are not built. Run `pip install .` in its checkout.")
+    return importlib.import_module("lsic_prvs_ops._cpu")
+
+
+@functools.cache
+def cuda_extension() -> ModuleType | None:
+    """The CUDA passes, or None if there was no nvcc when the package was installed."""
+    if importlib.util.find_spec("lsic_prvs_ops._cuda") is None:
+        return None
+    return importlib.import_module("lsic_prvs_ops._cuda")
+
+
+def has_passes(device: torch.device) -> bool:
+    return device.type == "cpu" or (torch.version.hip is None and cuda_extension() is not None)
+
+
+def passes_on(device: torch.device) -> tuple[Any, int | tuple[int, int]]:
+    """The module with this device's passes, and the last argument that each of them takes."""
+    if device.type == "cpu":
+        # Asked on every call: a count cached before a fork hangs the child.
+        return cpu_extension(), torch.get_num_threads()
+    return cuda_extension(), (device.index, torch.cuda.current_stream(device).cuda_stream)
+
+
+def shares_of_sample(batch: int, pixels: int) -> int:
+    """How many tasks to divide each sample's pixels among, so that all the CPU's threads finish together."""
+    threads = torch.get_num_threads()
+    return max(1, min(threads // math.gcd(threads, batch), math.ceil(4 * threads / batch), pixels // 128))

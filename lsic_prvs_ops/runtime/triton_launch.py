@@ -1,0 +1,70 @@
+"""What every Triton launcher needs. Triton itself is imported only with the kernels, on first use."""
+
+import functools
+import importlib.util
+import os
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lsic_prvs_ops.runtime.routes import Refusal
+from lsic_prvs_ops.runtime.tensors import format_of
+
+# How a (batch, channels, pixels) tensor is stored. Kernels take these as constants.
+CHANNELS_LAST, PLANAR, ONE_PLANE = 0, 1, 2
+
+# Enough programs to fill a large GPU several times. Being fixed, it gives the same sums on every card.
+PROGRAMS_WANTED = 1024
+LARGEST_GRID_AXIS = 65535
+
+
+@functools.cache
+def _why_not_on(device: torch.device) -> str | None:
+    if importlib.util.find_spec("triton") is None:
+        return "Triton is not installed"
+    if device.type != "cuda":
+        return None if os.environ.get("TRITON_INTERPRET") == "1" else "Triton runs on a CPU only with TRITON_INTERPRET=1"
+    if torch.version.hip is not None or torch.cuda.get_device_capability(device) < (8, 0):
+        return "the Triton kernels need an NVIDIA GPU of compute capability 8.0 or later"
+    return None
+
+
+def refusal_for(device: torch.device, batch: int, pixels: int) -> Refusal | None:
+    reason = _why_not_on(device)
+    if reason is None and (batch * pixels >= 2**30 or batch > LARGEST_GRID_AXIS):
+        reason = f"the Triton kernels take up to {LARGEST_GRID_AXIS} samples and 2^30 pixels in all"
+    return None if reason is None else Refusal(reason)
+
+
+def launch(kernel: Any, grid: tuple[int, ...], device: torch.device, *arguments: Any, **constants: Any) -> None:
+    with torch.cuda.device(device if device.type == "cuda" else -1):
+        kernel[grid](*arguments, **constants)
+
+
+def dense(tensor: Tensor) -> tuple[Tensor, int]:
+    """Without gaps, so that its strides follow from its shape and a kernel can vectorise, and its layout."""
+    memory_format = format_of(tensor)
+    layout = PLANAR if memory_format == torch.contiguous_format else CHANNELS_LAST
+    return tensor.contiguous(memory_format=memory_format), layout
+
+
+def dot_precision(dtype: torch.dtype, switch: Any) -> str:
+    """`switch` is torch.backends.cudnn.conv or torch.backends.cuda.matmul. Three TF32 products equal float32."""
+    return "tf32x3" if dtype == torch.float32 and switch.fp32_precision != "tf32" else "tf32"
+
+
+def block_for(size: int, largest: int) -> int:
+    """The smallest power of two that covers `size`, from tl.dot's minimum up to `largest`."""
+    return min(largest, max(16, 1 << (size - 1).bit_length()))
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def split_pixels(pixels: int, block: int, other_programs: int) -> tuple[int, int]:
+    """Divides a sum over pixels among programs: how many shares, and how many pixels each has."""
+    blocks = ceil_div(pixels, block)
+    length = block * max(4, ceil_div(blocks, ceil_div(PROGRAMS_WANTED, other_programs)))
+    return ceil_div(pixels, length), length

@@ -1,0 +1,44 @@
+"""Triton helpers that address a (pixels, channels) tile of an image in any layout."""
+
+import triton
+import triton.language as tl
+
+from lsic_prvs_ops.runtime import triton_launch
+
+CHANNELS_LAST = tl.constexpr(triton_launch.CHANNELS_LAST)
+PLANAR = tl.constexpr(triton_launch.PLANAR)
+
+
+@triton.jit
+def tile_offsets(sample, pixel, channel, area, CHANNELS: tl.constexpr, LAYOUT: tl.constexpr):
+    """`sample` is a scalar or a column, `pixel` a column and `channel` a row.
+
+    CHANNELS is a constant, which is what lets the compiler prove 16-byte alignment.
+    """
+    first = sample.to(tl.int64) * area
+    if LAYOUT == CHANNELS_LAST:
+        offsets = (first + pixel) * CHANNELS + channel
+    elif LAYOUT == PLANAR:
+        offsets = first * CHANNELS + channel.to(tl.int64) * area + pixel
+    else:
+        offsets = first + pixel + channel * 0
+    return offsets
+
+
+@triton.jit
+def load_tile(image, sample, pixel, channel, area, CHANNELS: tl.constexpr, LAYOUT: tl.constexpr):
+    inside = (pixel < area) & (channel < CHANNELS)
+    return tl.load(image + tile_offsets(sample, pixel, channel, area, CHANNELS, LAYOUT), inside, other=0)
+
+
+@triton.jit
+def store_tile(image, values, sample, pixel, channel, area, CHANNELS: tl.constexpr, LAYOUT: tl.constexpr):
+    inside = (pixel < area) & (channel < CHANNELS)
+    tl.store(image + tile_offsets(sample, pixel, channel, area, CHANNELS, LAYOUT), values, inside)
+
+
+@triton.jit
+def masked(values, factor):
+    """In float32. Selects rather than multiplies, because NaN times 0 is NaN."""
+    factor = factor.to(tl.float32)
+    return tl.where(factor != 0, values.to(tl.float32) * factor, 0.0)
