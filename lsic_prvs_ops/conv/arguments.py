@@ -50,7 +50,7 @@ def prepare(
     )
     bias = None if bias is None else autocast(bias)
     inputs = [autocast(part) for part in inputs]
-    problem = Convolution(inputs, masks, autocast(weight), bias, None, None, float(settings.slope), geometry)
+    problem = Convolution(inputs, masks, autocast(weight), bias, None, None, float(settings.slope), 0.0, geometry)
     problem.check()
     if isinstance(settings.padding, str) or settings.padding_mode != "zeros":
         problem = _padded(problem, settings, is_partial)

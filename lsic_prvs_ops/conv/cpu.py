@@ -1,5 +1,6 @@
 """The fused route on a CPU: launches the Winograd engine of csrc/cpu/winograd."""
 
+import functools
 import math
 from collections.abc import Sequence
 from enum import IntEnum
@@ -8,19 +9,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from lsic_prvs_ops.conv import passes
+from lsic_prvs_ops.conv import passes, winograd_costs
 from lsic_prvs_ops.conv.problem import Convolution, Gradients, Needs
 from lsic_prvs_ops.runtime.extensions import cpu_extension
 from lsic_prvs_ops.runtime.pointers import CPU, Pointer, pointer
 from lsic_prvs_ops.runtime.routes import Refusal
 from lsic_prvs_ops.runtime.tensors import empty_like, format_of
-
-# The (points, taps) that winograd.cpp builds. A tile has points - taps + 1 outputs along each axis.
-TRANSFORMS = ((4, 2), (6, 2), (4, 3), (6, 3), (6, 4), (8, 5), (8, 7))
-LARGEST_STRIDE = 4
-
-# Transforming a weight costs as much as using it on this many tiles.
-_TILES_PER_WEIGHT_TRANSFORM = 8
 
 
 class _Unknown(IntEnum):
@@ -49,9 +43,23 @@ def declines(problem: Convolution) -> Refusal | None:
     geometry = problem.geometry
     if len(geometry.stride) != 2 or geometry.groups != 1 or max(geometry.dilation) != 1:
         return Refusal("the Winograd kernel is for two dimensions, one group and no dilation")
-    if max(geometry.stride) > LARGEST_STRIDE or _taps_per_phase(problem) > TRANSFORMS[-1][1]:
+    kernel_size, stride = problem.weight.shape[2:], tuple(geometry.stride)
+    if not winograd_costs.has_transform(kernel_size, stride):
         return Refusal("the Winograd kernel has no transform for this kernel size and stride")
+    if problem.weight.dtype == torch.bfloat16 and _has_matrix_unit():
+        return Refusal("this processor multiplies bfloat16 matrices in hardware", only_slower=True)
+    coarse = problem.inputs[0].shape if geometry.transposed else problem.output_shape()
+    if not winograd_costs.beats_direct(problem.weight.shape, stride, coarse[0], coarse[2:]):
+        return Refusal("the transforms would cost more than they save at this shape", only_slower=True)
+    scale, limit = problem.scale, problem.scale_limit
+    if limit > 0 and scale is not None and scale.numel() > 0 and scale.max() > limit:
+        return Refusal("dividing by a nearly empty window would magnify the tile's rounding error", only_slower=True)
     return None
+
+
+@functools.cache
+def _has_matrix_unit() -> bool:
+    return torch.cpu._is_amx_tile_supported()
 
 
 def forward(problem: Convolution) -> Tensor:
@@ -112,25 +120,9 @@ def _solve(
         pointer(gate, (shape[0], 1, *shape[2:]), CPU),
         geometry.stride,
         geometry.padding,
-        _cheapest_transform(_taps_per_phase(problem), shape[0], grid)[1],
+        winograd_costs.cheapest_transform(weight.shape[2:], tuple(geometry.stride), shape[0], grid)[1],
         torch.get_num_threads(),
     )
-
-
-def _taps_per_phase(problem: Convolution) -> int:
-    (height, width), (down, across) = problem.weight.shape[2:], problem.geometry.stride
-    return max(math.ceil(height / down), math.ceil(width / across))
-
-
-def _cheapest_transform(taps: int, batch: int, grid: Sequence[int]) -> tuple[int, tuple[int, int]]:
-    """The cost, in multiplications for each pair of channels and each phase, and the transform."""
-    built = min(size for _, size in TRANSFORMS if size >= taps)
-    options = []
-    for points, size in TRANSFORMS:
-        if size == built and (taps > 1 or points == 4):  # Padding one tap out to a large tile only adds error.
-            tiles = batch * math.ceil(grid[0] / (points - size + 1)) * math.ceil(grid[1] / (points - size + 1))
-            options.append((points**2 * (tiles + _TILES_PER_WEIGHT_TRANSFORM), (points, size)))
-    return min(options)
 
 
 def _float(tensor: Tensor | None) -> Tensor | None:

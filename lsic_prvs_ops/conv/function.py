@@ -15,7 +15,8 @@ from lsic_prvs_ops.runtime.pointers import DTYPE_CODES
 from lsic_prvs_ops.runtime.tensors import empty_like, format_of
 
 _BACKENDS = routes.Backends("convolution", cpu, cuda, library)
-_ARGUMENTS = f"Tensor[] inputs, Tensor?[] masks, Tensor weight, Tensor? bias, Tensor? scale, Tensor? gate, float slope, {SCHEMA}"
+_ARGUMENTS = (f"Tensor[] inputs, Tensor?[] masks, Tensor weight, Tensor? bias, Tensor? scale, Tensor? gate, float slope, "
+ f"float scale_limit, {SCHEMA}")
 
 
 def convolve(problem: Convolution, route: str) -> Tensor:
@@ -31,11 +32,11 @@ def convolve(problem: Convolution, route: str) -> Tensor:
             inputs[index], masks[index] = reference.masked(inputs[index], mask), None
         elif mask is not None and mask.dtype not in DTYPE_CODES:
             masks[index] = mask.float()
-    return convolve_op(route, inputs, masks, *problem[2:7], *problem.geometry)
+    return convolve_op(route, inputs, masks, *problem[2:-1], *problem.geometry)
 
 
 def _problem(arguments: Sequence[Any]) -> Convolution:
-    return Convolution._make((*arguments[:7], Geometry._make(arguments[7:])))
+    return Convolution._make((*arguments[:-6], Geometry._make(arguments[-6:])))
 
 
 def _backend(route: str, problem: Convolution) -> ModuleType:
@@ -87,8 +88,8 @@ class ConvolveFunction(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, arguments: tuple[Any, ...], *differentiable: Tensor | None) -> Tensor:
         output = custom_ops.below_autograd(convolve_op, *arguments)
-        ctx.route, inputs, masks, weight, bias, scale, gate, ctx.slope, *ctx.geometry = arguments
-        activated = output if ctx.slope != 1 else None
+        ctx.route, inputs, masks, weight, bias, scale, gate, *ctx.settings = arguments
+        activated = output if _problem(arguments[1:]).slope != 1 else None
         ctx.save_for_backward(activated, scale, gate, weight, bias, *inputs, *masks)
         return output
 
@@ -99,10 +100,10 @@ class ConvolveFunction(torch.autograd.Function):
         if custom_ops.backward_needs_reference(gradient):
 
             def formula(weight: Tensor, bias: Tensor | None, *inputs: Tensor) -> Tensor:
-                return reference.convolve(_problem((inputs, masks, weight, bias, scale, gate, ctx.slope, *ctx.geometry)))
+                return reference.convolve(_problem((inputs, masks, weight, bias, scale, gate, *ctx.settings)))
 
             return None, *custom_ops.reference_gradients(formula, (weight, bias, *inputs), needed, gradient)
-        arguments = (ctx.route, inputs, masks, weight, bias, scale, gate, ctx.slope, *ctx.geometry)
+        arguments = (ctx.route, inputs, masks, weight, bias, scale, gate, *ctx.settings)
         found = iter(convolve_backward_op(gradient, activated, needed, *arguments))
         return None, *(next(found) if need else None for need in needed)
 

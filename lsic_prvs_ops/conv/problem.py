@@ -14,6 +14,7 @@ class Convolution(NamedTuple):
 
     A mask has one plane or one for each channel. Scale and gate have one plane or one for each group.
     All three may have a batch of 1, and None stands for ones. A slope of 1 is no activation.
+    A scale above `scale_limit` would magnify Winograd's rounding error too much; a limit of 0 is none.
     """
 
     inputs: Sequence[Tensor]
@@ -23,6 +24,7 @@ class Convolution(NamedTuple):
     scale: Tensor | None
     gate: Tensor | None
     slope: float
+    scale_limit: float
     geometry: Geometry
 
     def widths(self) -> list[int]:

@@ -68,7 +68,7 @@ def partial_convolution(
         scale, gate = reference.scale_and_gate(window, accumulation_dtype(problem.weight.dtype))
     else:
         scale, gate = count_windows_op(*window[:4], *window.geometry)
-    output = convolve(problem._replace(scale=scale, gate=None if bias is None else gate), route)
+    output = convolve(problem._replace(scale=scale, gate=None if bias is None else gate, scale_limit=window.scale_limit()), route)
     return reference.finish(output, gate, unbatched)
 
 

@@ -1,6 +1,7 @@
 """What the window count needs to know of a partial convolution."""
 
 import functools
+import math
 from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple
@@ -37,6 +38,12 @@ class Window(NamedTuple):
 
     def channels(self) -> int:
         return sum(self.widths) // self.groups()
+
+    def scale_limit(self) -> float:
+        """The scale of a window whose mask sums to a quarter. Only a soft mask under an unclamped rule passes it."""
+        if self.rule == Rule.PAPER:
+            return 4.0 * self.channels() * math.prod(self.kernel_size)
+        return 4.0 if self.rule == Rule.MEAN else 0.0
 
     def output_shape(self) -> tuple[int, ...]:
         batch = self.masks[0].shape[0]

@@ -4,6 +4,9 @@ import functools
 import importlib
 import importlib.util
 import math
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
@@ -14,7 +17,12 @@ import torch
 def cpu_extension() -> ModuleType:
     if importlib.util.find_spec("lsic_prvs_ops._cpu") is None:
         raise ImportError("lsic_prvs_ops's C++ kernels are not built. Run `pip install .` in its checkout.")
-    return importlib.import_module("lsic_prvs_ops._cpu")
+    module = importlib.import_module("lsic_prvs_ops._cpu")
+    # ATEN_CPU_CAPABILITY holds torch to an instruction set, and so holds us too.
+    held_to = {"default": "baseline", "avx2": "avx2"}.get(os.environ.get("ATEN_CPU_CAPABILITY", ""))
+    if held_to in module.instruction_sets():
+        module.use_instruction_set(held_to)
+    return module
 
 
 @functools.cache
@@ -23,6 +31,17 @@ def cuda_extension() -> ModuleType | None:
     if importlib.util.find_spec("lsic_prvs_ops._cuda") is None:
         return None
     return importlib.import_module("lsic_prvs_ops._cuda")
+
+
+@contextmanager
+def using_instruction_set(name: str) -> Iterator[None]:
+    """Makes the whole process run one build of the CPU kernels, to test or to time it."""
+    previous = cpu_extension().instruction_set()
+    cpu_extension().use_instruction_set(name)
+    try:
+        yield
+    finally:
+        cpu_extension().use_instruction_set(previous)
 
 
 def has_passes(device: torch.device) -> bool:

@@ -22,7 +22,7 @@ class Convolve {
  private:
   using Tiling = Tiles<Points, Taps>;
   static constexpr int kArea = Points * Points;
-  static constexpr Index kTilesAtOnce = 1536 / kBlock;  // One segment of them fills half a second-level cache.
+  static constexpr Index kTilesAtOnce = (Points == 8 ? 768 : 1536) / kBlock;  // A segment of them fits in L2.
 
   static void with_stored_weights(const Plan& plan, int threads) {
     const Index sources = plan.source.segments(), sinks = plan.sink.segments();

@@ -1,4 +1,4 @@
-// The Winograd engine's entry point. A new kernel size needs one more line here and in conv/cpu.py.
+// The Winograd engine's entry point. A new kernel size needs one more line here and in conv/winograd_costs.py.
 #include "cpu/winograd/convolve.h"
 #include "cpu/winograd/weight_gradient.h"
 
@@ -19,9 +19,10 @@ bool run_if_chosen(const Convolution& problem, Unknown unknown, int threads) {
 }  // namespace
 
 bool winograd(const Convolution& problem, Unknown unknown, int threads) {
-  return run_if_chosen<4, 2>(problem, unknown, threads) || run_if_chosen<6, 2>(problem, unknown, threads) ||
-         run_if_chosen<4, 3>(problem, unknown, threads) || run_if_chosen<6, 3>(problem, unknown, threads) ||
-         run_if_chosen<6, 4>(problem, unknown, threads) || run_if_chosen<8, 5>(problem, unknown, threads) ||
+  return run_if_chosen<1, 1>(problem, unknown, threads) || run_if_chosen<4, 2>(problem, unknown, threads) ||
+         run_if_chosen<6, 2>(problem, unknown, threads) || run_if_chosen<4, 3>(problem, unknown, threads) ||
+         run_if_chosen<6, 3>(problem, unknown, threads) || run_if_chosen<6, 4>(problem, unknown, threads) ||
+         run_if_chosen<8, 4>(problem, unknown, threads) || run_if_chosen<8, 5>(problem, unknown, threads) ||
          run_if_chosen<8, 7>(problem, unknown, threads);
 }
 

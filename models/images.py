@@ -1,0 +1,40 @@
+"""What both models do with an image and its mask."""
+
+import torch
+from torch import Tensor
+
+from lsic_prvs_ops.conv.reference import masked
+from lsic_prvs_ops.runtime.tensors import check_device, check_tensor
+
+
+def check_image(image: Tensor) -> None:
+    check_tensor("image", image)
+    if image.dim() != 4 or image.shape[1] != 3 or not image.is_floating_point():
+        raise ValueError(
+            f"The image must be (batch, 3, height, width) floats in [0, 1], but is {tuple(image.shape)}, {image.dtype}."
+        )
+
+
+def plane_of(name: str, plane: Tensor, image: Tensor) -> Tensor:
+    """One checked plane in the image's type. Of three planes the least is taken, so a hole in any is a hole."""
+    check_tensor(name, plane)
+    check_device(name, plane, "image", image)
+    shape = (image.shape[0], 1, *image.shape[2:])
+    if plane.shape != shape and plane.shape != image.shape:
+        raise ValueError(f"The {name} has shape {tuple(plane.shape)}, but this image needs one of shape {shape}.")
+    plane = plane.to(image.dtype)
+    return plane if plane.shape[1] == 1 else plane.amin(1, keepdim=True)
+
+
+def composite(prediction: Tensor, image: Tensor, mask: Tensor) -> Tensor:
+    """The known pixels pasted back. What the image holds in the hole has no effect."""
+    return masked(image, mask) + prediction * (1 - mask)
+
+
+def cropped_to(features: Tensor, like: Tensor) -> Tensor:
+    """Halving rounds an odd size up, so doubling it again gives one row or column too many."""
+    return features if features.shape[2:] == like.shape[2:] else features[:, :, : like.shape[2], : like.shape[3]]
+
+
+def channels_last(image: Tensor) -> Tensor:
+    return image.contiguous(memory_format=torch.channels_last)

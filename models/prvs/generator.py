@@ -1,0 +1,122 @@
+"""The PRVS generator: a partial-convolution U-Net whose outer four layers also draw edges."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+from torch import Tensor, nn
+
+from lsic_prvs_ops.conv.plain import Conv2d
+from lsic_prvs_ops.models.images import channels_last, check_image, composite, plane_of
+from lsic_prvs_ops.models.norm import BatchNormActivation
+from lsic_prvs_ops.models.prvs import official as released_code
+from lsic_prvs_ops.models.prvs.attention import contextual_attention
+from lsic_prvs_ops.models.prvs.layers import (
+    LEAKY,
+    LINEAR,
+    RELU,
+    Bottleneck,
+    Masked,
+    PartialLayer,
+    VSRLayer,
+    doubling,
+    down_layer,
+    partial_conv,
+    up_layer,
+)
+from lsic_prvs_ops.partial_deconv.reference import enlarged
+
+VARIANTS = ("paper", "official")
+ABLATIONS = ("baseline", "pd", "pd+vsr", "full")  # Table 2. Each adds a module to the one before.
+DEPTH = 8
+
+
+class PRVSOutput(NamedTuple):
+    image: Tensor  # The raw prediction, which is not clamped.
+    composite: Tensor  # The prediction with the known pixels pasted back.
+    edges: tuple[Tensor, ...]  # The half-size and the full-size edge map; none without VSR layers.
+
+
+class PRVS(nn.Module):
+    """Fills holes in images of any size. "official" is the network of the authors' released code."""
+
+    trained_size = 256  # The side of the pictures that it learned from.
+
+    def __init__(self, variant: str = "paper", ablation: str = "full") -> None:
+        super().__init__()
+        if variant not in VARIANTS or ablation not in ABLATIONS:
+            raise ValueError(f"Choose a variant from {VARIANTS} and an ablation from {ABLATIONS}, not {variant!r} and {ablation!r}.")
+        self.variant, self.ablation = variant, ablation
+        official, deconvolves = variant == "official", ablation != "baseline"
+        self.draws_edges = ablation in ("pd+vsr", "full")
+        self.attends = ablation == "full" and not official
+
+        layers: dict[str, nn.Module] = {}
+        if self.draws_edges:
+            layers["enc_1"] = VSRLayer(3, 64, 7, 2, BatchNormActivation(64, RELU), official)
+            layers["enc_2"] = VSRLayer(64, 128, 5, 2, BatchNormActivation(128, RELU), official)
+        else:
+            layers["enc_1"], layers["enc_2"] = down_layer(3, 64, 7), down_layer(64, 128, 5)
+        layers["enc_3"], layers["enc_4"] = down_layer(128, 256, 5), down_layer(256, 512, 3)
+        layers |= {f"enc_{level}": down_layer(512, 512, 3) for level in range(5, DEPTH + 1)}
+        layers |= {f"dec_{level}": up_layer(512 + 512, 512, deconvolves) for level in range(DEPTH, 4, -1)}
+        layers["dec_4"], layers["dec_3"] = up_layer(512 + 256, 256, deconvolves), up_layer(256 + 128, 128, deconvolves)
+        if self.draws_edges:
+            norm = BatchNormActivation(64, LINEAR if official else LEAKY)
+            layers["dec_2"] = VSRLayer(128 + 64, 64, 3, 1, norm, official, doubling(64, deconvolves))
+            layers["dec_1"] = VSRLayer(64 + 3, 64, 3, 1, None, official)
+        else:
+            layers["dec_2"] = up_layer(128 + 64, 64, deconvolves)
+            layers["dec_1"] = PartialLayer(partial_conv(64 + 3, 64, 3, 1, True), None)
+        for name, layer in layers.items():
+            self.add_module(name, layer)
+        self.bottom = doubling(512, deconvolves)
+        self.head = Bottleneck()
+        self.to_image = Conv2d(64 + 64, 3, 1)
+
+    @classmethod
+    def from_official(cls, state_dict: Mapping[str, Any]) -> Self:
+        """From a checkpoint of the authors' code, or the generator's state_dict in it."""
+        model = cls("official")
+        try:
+            model.load_state_dict(released_code.renamed(state_dict))
+        except RuntimeError as error:
+            raise ValueError(f"These are not the weights of the PRVS authors' generator. {str(error)[:300]}") from None
+        return model
+
+    def config(self) -> dict[str, Any]:
+        """The constructor's arguments."""
+        return {"variant": self.variant, "ablation": self.ablation}
+
+    def freeze_encoder_statistics(self) -> None:
+        """For fine-tuning. It lasts until the next call of train()."""
+        for level in range(1, DEPTH + 1):
+            self.get_submodule(f"enc_{level}").eval()
+
+    def forward(self, image: Tensor, mask: Tensor, edge: Tensor) -> PRVSOutput:
+        """Pixels are in [0, 1], and the mask is 1 where they and the edges are known. The rest has no effect."""
+        check_image(image)
+        image, mask = channels_last(image), plane_of("mask", mask, image)
+        edges = {1: Masked(plane_of("edge map", edge, image), mask)}  # Those of the layers numbered 1, and then 2.
+
+        def run(name: str, level: int, parts: Sequence[Masked]) -> Masked:
+            layer = self.get_submodule(f"{name}_{level}")
+            if not isinstance(layer, VSRLayer):
+                return layer(parts)
+            features, edges[level] = layer(parts, edges[level] if level in edges else edges[1].halved())
+            return features
+
+        skips = [Masked(image, mask)]
+        for level in range(1, DEPTH + 1):
+            skips.append(run("enc", level, [skips[-1]]))
+        deepest = skips.pop()
+        decoded = Masked(self.bottom(deepest.values), enlarged(deepest.mask))
+        for level in range(DEPTH, 0, -1):
+            skip = skips.pop()
+            decoded = decoded.cropped_to(skip)
+            if level == 3 and self.attends:
+                decoded = Masked(contextual_attention(decoded.values, mask), decoded.mask)
+            decoded = run("dec", level, [decoded, skip])
+
+        prediction = self.to_image([self.head(decoded.values), decoded.values])
+        edge_maps = (edges[2].values, edges[1].values) if self.draws_edges else ()
+        return PRVSOutput(prediction, composite(prediction, image, mask), edge_maps)

@@ -1,0 +1,47 @@
+"""VGG-16's first three stages, frozen, for the perceptual and style losses."""
+
+from collections.abc import Mapping
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from lsic_prvs_ops.conv.plain import Conv2d
+
+# Each stage's width, and its convolutions' places in torchvision's `features`.
+_STAGES = ((64, (0, 2)), (128, (5, 7)), (256, (10, 12, 14)))
+
+
+class VGGFeatures(nn.Module):
+    """pool1 to pool3. It takes pixels in [0, 1] with no ImageNet normalisation, as PRVS's loss weights assume."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.features = nn.ModuleDict()
+        channels = 3
+        for width, places in _STAGES:
+            for place in places:
+                self.features[str(place)] = Conv2d(channels, width, 3, padding=1, negative_slope=0.0)
+                channels = width
+        self.requires_grad_(False)
+
+    @classmethod
+    def from_torchvision(cls, state_dict: Mapping[str, Tensor]) -> "VGGFeatures":
+        """From the weights of a whole VGG-16, under torchvision's or timm's names."""
+        with torch.device("meta"):
+            network = cls()
+        wanted = network.state_dict()
+        for name, tensor in wanted.items():
+            if name not in state_dict or state_dict[name].shape != tensor.shape:
+                raise ValueError(f"These are not VGG-16's weights: there is no {name} of shape {tuple(tensor.shape)}.")
+        network.load_state_dict({name: state_dict[name].float().clone() for name in wanted}, assign=True)
+        return network
+
+    def forward(self, image: Tensor) -> list[Tensor]:
+        pooled = []
+        for _, places in _STAGES:
+            for place in places:
+                image = self.features[str(place)](image)
+            image = F.max_pool2d(image, 2)
+            pooled.append(image)
+        return pooled

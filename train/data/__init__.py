@@ -1,0 +1,1 @@
+"""Photos, masks, captions and the batches made from them."""

@@ -1,0 +1,110 @@
+"""From a caption's text to its dependency graph, with spaCy."""
+
+import functools
+import hashlib
+import json
+import os
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from lsic_prvs_ops.models.lsic.graph import FIRST_WORD, PADDING, UNKNOWN, CaptionGraph
+from lsic_prvs_ops.train.errors import InputError
+from lsic_prvs_ops.train.files import write_bytes
+
+MOST_WORDS, MOST_CHARACTERS = 128, 2000
+_CAPTIONS_WORTH_CACHING = 100
+_CAPTIONS_FOR_RARE_WORDS = 1000  # In a set this large, a word that is used once is left to the unknown entry.
+
+
+class Parse(NamedTuple):
+    words: list[str]
+    heads: list[int]
+
+
+def has_words(text: str) -> bool:
+    return any(character.isalnum() for character in text)
+
+
+def normalised(caption: str) -> str:
+    text = " ".join(unicodedata.normalize("NFKC", caption.replace("\ufeff", "")).lower().split())
+    if len(text) > MOST_CHARACTERS or text.count(" ") >= MOST_WORDS:
+        raise _too_long(text)
+    return text
+
+
+def _too_long(text: str) -> InputError:
+    return InputError(f"A caption may have {MOST_WORDS} words and {MOST_CHARACTERS} characters. Shorten '{text[:50]}...'.")
+
+
+@functools.cache
+def load_parser(name: str) -> Any:
+    try:
+        import spacy
+    except ImportError:
+        raise InputError(
+            "LSIC parses captions with spaCy, which is not installed. In the checkout, run: "
+            "pip install '.[lsic]' && python -m spacy download en_core_web_sm"
+        ) from None
+    try:
+        parser = spacy.load(name, exclude=["ner", "lemmatizer"])
+    except (OSError, AttributeError, ValueError):
+        raise InputError(f"The spaCy pipeline {name} is not installed. Run: python -m spacy download {name}") from None
+    if not parser.has_pipe("parser"):
+        raise InputError(f"The spaCy pipeline {name} has no dependency parser. Use one that has, such as en_core_web_sm.")
+    return parser
+
+
+def check_saved_parser(name: str) -> str:
+    """spacy.load imports whatever package it is told to, so a model file may name only a registered pipeline."""
+    from importlib.metadata import entry_points
+
+    if name != "en_core_web_sm" and name not in entry_points(group="spacy_models").names:
+        raise InputError(f"The model was trained with the spaCy pipeline {name}. Install it, or name it with --parser.")
+    return name
+
+
+def _without_punctuation(document: Any) -> Parse:
+    kept = {token.i: place for place, token in enumerate(token for token in document if has_words(token.text))}
+    if len(kept) > MOST_WORDS:
+        raise _too_long(document.text)
+    heads = [next((kept[above.i] for above in document[i].ancestors if above.i in kept), kept[i]) for i in kept]
+    return Parse([document[i].text for i in kept], heads)
+
+
+def parse(captions: Sequence[str], parser_name: str) -> list[Parse]:
+    """Captions must be normalised. A large set is parsed once, and kept in the user's cache folder."""
+    parser, distinct = load_parser(parser_name), sorted(set(captions))
+    key = hashlib.sha256(json.dumps([parser_name, parser.meta["version"], distinct]).encode()).hexdigest()
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lsic-prvs-ops" / f"parses-{key}.json"
+    try:
+        parses = [Parse(*row) for row in json.loads(cache.read_bytes())]
+    except (OSError, ValueError):
+        parses = [_without_punctuation(document) for document in parser.pipe(distinct, batch_size=256)]
+        if len(distinct) >= _CAPTIONS_WORTH_CACHING and os.environ.get("LOCAL_RANK", "0") == "0":
+            with suppress(OSError):  # A cache that cannot be written costs only time.
+                write_bytes(cache, json.dumps(parses).encode())
+    by_caption = dict(zip(distinct, parses, strict=True))
+    return [by_caption[caption] for caption in captions]
+
+
+def vocabulary_of(parses: Sequence[Parse]) -> list[str]:
+    counts = Counter(word for one in parses for word in one.words)
+    return sorted(word for word, count in counts.items() if count > 1 or len(parses) < _CAPTIONS_FOR_RARE_WORDS)
+
+
+def graph_of(parses: Sequence[Parse], vocabulary: Sequence[str]) -> CaptionGraph:
+    """Padded to the longest."""
+    numbers = {word: number for number, word in enumerate(vocabulary, FIRST_WORD)}
+    words = np.full((len(parses), max(len(one.words) for one in parses)), PADDING, np.int64)
+    heads = np.zeros_like(words)
+    for row, one in enumerate(parses):
+        words[row, : len(one.words)] = [numbers.get(word, UNKNOWN) for word in one.words]
+        heads[row, : len(one.heads)] = one.heads
+    return CaptionGraph(torch.from_numpy(words), torch.from_numpy(heads))

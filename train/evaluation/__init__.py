@@ -1,0 +1,1 @@
+"""Scores a model as the papers do."""

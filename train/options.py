@@ -1,0 +1,102 @@
+"""The trainers' options. Each field is a flag, and its annotation holds the flag's help."""
+
+import argparse
+import dataclasses
+import types
+import typing
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from lsic_prvs_ops.train.data.holes import GENERATED
+from lsic_prvs_ops.train.errors import InputError
+
+LARGEST_SIZE = 4096
+
+# These change how a run proceeds but not what it learns from, so a resumed run may set them anew.
+ADJUSTABLE = frozenset({"steps", "device", "precision", "workers", "cuda_graph", "save_minutes", "report_every", "val", "vgg"})
+
+
+@dataclass(frozen=True)
+class Options:
+    data: Annotated[Path | None, "a folder of photos, a list file, or a public data set's folder"] = None
+    val: Annotated[Path | None, "photos for validation (default: the data set's own held-out photos)"] = None
+    masks: Annotated[str, "a folder of mask files, 'free-form' or 'centre'"] = "free-form"
+    hole: Annotated[Literal["white", "black"], "the colour of the hole in mask files"] = "white"
+    steps: Annotated[int, "optimiser steps in the whole run"] = 450_000
+    size: Annotated[int, "the side of a training picture"] = 256
+    batch_size: Annotated[int, "pictures in a batch, for each process"] = 5
+    accumulate: Annotated[int, "batches in a step"] = 1
+    seed: Annotated[int, "fixes the first weights and the order of the data"] = 0
+    rate_scale: Annotated[float, "multiplies every learning rate"] = 1.0
+    init: Annotated[Path | None, "start from this saved model's weights"] = None
+    device: Annotated[str, "'cpu', 'cuda', 'cuda:N', or 'auto' for a GPU where there is one"] = "auto"
+    precision: Annotated[Literal["auto", "float32", "bfloat16", "float16"], "'auto' is half precision on a GPU"] = "auto"
+    workers: Annotated[int | None, "loader processes (default: none on a CPU, up to 16 with a GPU)"] = None
+    cuda_graph: Annotated[bool, "capture the step as a CUDA graph, when one process trains on a GPU"] = True
+    save_minutes: Annotated[float, "minutes between checkpoints"] = 10.0
+    report_every: Annotated[int | None, "steps between validations and sample grids (default: a tenth of the run, at most 2000)"] = None
+
+    def __post_init__(self) -> None:
+        least = {"steps": 1, "batch_size": 1, "accumulate": 1, "seed": 0, "workers": 0, "save_minutes": 0, "report_every": 1, "rate_scale": 0}
+        for name, limit in least.items():
+            if getattr(self, name) is not None and not getattr(self, name) >= limit:
+                raise InputError(f"{flag_of(name)} must be at least {limit}, but is {getattr(self, name)}.")
+        if not self.smallest_size() <= self.size <= LARGEST_SIZE:
+            raise InputError(f"--size must be from {self.smallest_size()} to {LARGEST_SIZE}, but is {self.size}.")
+
+    def smallest_size(self) -> int:
+        return 16
+
+    def as_json(self) -> dict[str, Any]:
+        return {name: str(value) if isinstance(value, Path) else value for name, value in dataclasses.asdict(self).items()}
+
+
+def flag_of(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _fields(kind: type[Options]) -> dict[str, tuple[Any, str]]:
+    """Each option's type, without `| None`, and its help."""
+    fields = {}
+    for name, hint in typing.get_type_hints(kind, include_extras=True).items():
+        inner, text = typing.get_args(hint)
+        fields[name] = (typing.get_args(inner)[0] if isinstance(inner, types.UnionType) else inner, text)
+    return fields
+
+
+def add_flags(parser: argparse.ArgumentParser, kind: type[Options]) -> None:
+    """Flags that are not given stay out of the namespace, so that a resumed run can tell."""
+    for name, (inner, text) in _fields(kind).items():
+        settings: dict[str, Any] = {"type": inner, "metavar": {Path: "PATH", str: "TEXT"}.get(inner, "N")}
+        if inner is bool:
+            settings = {"action": argparse.BooleanOptionalAction}
+        elif typing.get_origin(inner) is Literal:
+            settings = {"choices": typing.get_args(inner)}
+        default = "" if getattr(kind, name) is None else f" (default: {getattr(kind, name)})"
+        parser.add_argument(flag_of(name), default=argparse.SUPPRESS, help=text + default, **settings)
+
+
+def resolve(kind: type[Options], given: Mapping[str, Any], defaults: Mapping[str, Any]) -> Any:
+    """Paths become absolute, so that a run resumes from any folder."""
+    values = {**defaults, **given}
+    for name, (inner, _) in _fields(kind).items():
+        if inner is Path and values.get(name) is not None:
+            values[name] = Path(values[name]).resolve()
+    if values.get("masks", kind.masks) not in GENERATED:
+        values["masks"] = str(Path(values["masks"]).resolve())
+    return kind(**values)
+
+
+def resumed(kind: type[Options], given: Mapping[str, Any], saved: Mapping[str, Any]) -> Any:
+    before, now = resolve(kind, {}, saved), resolve(kind, given, saved)
+    for name in given.keys() - ADJUSTABLE:
+        old, new = getattr(before, name), getattr(now, name)
+        has_moved = name in ("data", "masks") and old is not None and old not in GENERATED and not Path(old).exists()
+        if old != new and not has_moved:
+            raise InputError(
+                f"This run has {flag_of(name)} {old}, and cannot resume with {new}. "
+                "Leave the flag out, or start a new run from its model with --init."
+            )
+    return now

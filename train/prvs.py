@@ -1,0 +1,8 @@
+"""Trains PRVS. The same as `lsic-prvs train prvs`; see --help."""
+
+import sys
+
+from lsic_prvs_ops.train.cli import main
+
+if __name__ == "__main__":
+    main(["train", "prvs", *sys.argv[1:]])

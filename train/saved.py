@@ -1,0 +1,86 @@
+"""Model and checkpoint files: safetensors, with a JSON description in the header. Neither holds a pickle."""
+
+import json
+import pickle
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from lsic_prvs_ops.models import LSIC, PRVS
+from lsic_prvs_ops.train.errors import InputError
+from lsic_prvs_ops.train.files import replacing
+
+FORMAT_VERSION = 1
+_HEADER_KEY = "lsic_prvs_ops"
+_GENERATOR = "weights.generator."  # Where a checkpoint keeps the model.
+_TORCH_SIGNATURES = (b"PK\x03\x04", b"\x80\x02\x8a\x0a")  # torch.save's zip format, and its older one.
+
+Model = PRVS | LSIC
+MODELS: dict[str, type[Model]] = {"prvs": PRVS, "lsic": LSIC}
+
+
+def write(path: Path, tensors: Mapping[str, Tensor], description: Mapping[str, Any]) -> None:
+    header = {_HEADER_KEY: json.dumps({"format": FORMAT_VERSION, **description})}
+    with replacing(path) as partial:
+        try:
+            save_file({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}, partial, header)
+        except SafetensorError as error:
+            raise OSError(f"{path} could not be written, so the last one is kept: {error}") from error
+
+
+def read_tensors(path: Path, prefix: str = "") -> tuple[dict[str, Any], dict[str, Any] | None]:
+    """Any safetensors or torch.save file, and its description if we wrote it. No code in the file is run."""
+    if not path.is_file():
+        raise InputError(f"There is no file {path}.")
+    with path.open("rb") as file:
+        is_torch = file.read(4) in _TORCH_SIGNATURES
+    try:
+        if is_torch:
+            return dict(torch.load(path, map_location="cpu", weights_only=True)), None
+        with safe_open(path, "pt") as file:
+            header = (file.metadata() or {}).get(_HEADER_KEY)
+            names = [name for name in file.keys() if name.startswith(prefix)]  # noqa: SIM118
+            return {name: file.get_tensor(name).clone() for name in names}, None if header is None else json.loads(header)
+    except pickle.UnpicklingError:
+        raise InputError(f"{path} holds Python objects besides weights. Loading those could run code, so it is refused.") from None
+    except (SafetensorError, RuntimeError, EOFError, OSError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is cut off, damaged, or not a file of weights: {error}") from None
+
+
+def check_format(path: Path, description: Mapping[str, Any]) -> None:
+    if description["format"] > FORMAT_VERSION:
+        raise InputError(f"{path} has format {description['format']}, from a later lsic-prvs-ops. Upgrade to open it.")
+
+
+def describe(model: Model, size: int) -> dict[str, Any]:
+    name = next(name for name, kind in MODELS.items() if isinstance(model, kind))
+    return {"model": name, "config": model.config(), "size": size}
+
+
+def save_model(model: Model, path: str | Path, size: int = 256) -> None:
+    """`size` is the side of the pictures that the model was trained on."""
+    write(Path(path), model.state_dict(), describe(model, size))
+
+
+def load_model(path: str | Path) -> Model:
+    """Opens a model or checkpoint of ours, or a generator checkpoint of the PRVS authors' code, in eval mode."""
+    path = Path(path)
+    tensors, description = read_tensors(path)
+    if description is not None:
+        check_format(path, description)
+    try:
+        if description is None:
+            return PRVS.from_official(tensors).eval()
+        if "step" in description:
+            tensors = {name.removeprefix(_GENERATOR): t for name, t in tensors.items() if name.startswith(_GENERATOR)}
+        model = MODELS[description["model"]](**description["config"])
+        model.load_state_dict(tensors)
+    except (AttributeError, KeyError, RuntimeError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is not a PRVS or LSIC model. {str(error)[:300]}") from None
+    model.trained_size = description["size"]
+    return model.eval()

@@ -1,0 +1,29 @@
+"""`lsic-prvs train`."""
+
+import argparse
+from pathlib import Path
+
+from lsic_prvs_ops.train import options
+from lsic_prvs_ops.train.loop import train
+from lsic_prvs_ops.train.lsic_recipe import LSICRecipe
+from lsic_prvs_ops.train.prvs_recipe import PRVSRecipe
+
+_RECIPES = {recipe.name: recipe for recipe in (PRVSRecipe, LSICRecipe)}
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    models = parser.add_subparsers(dest="model", required=True)
+    for name, recipe in _RECIPES.items():
+        demo = " ".join(f"{options.flag_of(key)} {value}" for key, value in recipe.demo_options.items())
+        own = models.add_parser(name, description=f"With no --data it trains on built-in pictures, with {demo}.")
+        own.add_argument("--out", type=Path, metavar="PATH", help=f"the run's folder (default: the next runs/{name}-N)")
+        own.add_argument("--resume", action="store_true", help="continue the run in --out, with its saved options")
+        options.add_flags(own, recipe.options_type)
+
+
+def run(flags: argparse.Namespace) -> None:
+    given = dict(vars(flags))
+    recipe, out, resume = _RECIPES[given.pop("model")], given.pop("out"), given.pop("resume")
+    finished = train(recipe, given, out, resume)
+    if finished.step < finished.options.steps:
+        raise SystemExit(128 + (finished.stop_signal or 0))
