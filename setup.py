@@ -45,7 +45,9 @@ def cpu_recipe() -> tuple[Compilations, list[str]]:
 def find_nvcc() -> str | None:
     if os.environ.get("LSIC_PRVS_CUDA") == "0":
         return None
-    return shutil.which("nvcc") or shutil.which("nvcc", path=Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")) / "bin")
+    return shutil.which("nvcc") or shutil.which(
+        "nvcc", path=Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")) / "bin"
+    )
 
 
 def cuda_recipe() -> tuple[Compilations, list[str]]:

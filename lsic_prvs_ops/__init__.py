@@ -1,7 +1,11 @@
 """Fused PyTorch kernels for image inpainting."""
 
+import importlib
+from typing import Any
+
 from lsic_prvs_ops import functional, reference
 from lsic_prvs_ops.conv.plain import Conv2d, ConvTranspose2d
+from lsic_prvs_ops.convert import convert
 from lsic_prvs_ops.gram.module import GramStyleLoss
 from lsic_prvs_ops.node_attention.module import NodeAttentionFusion
 from lsic_prvs_ops.partial_conv.module import PartialConv1d, PartialConv2d, PartialConv3d
@@ -19,8 +23,18 @@ __all__ = [
     "PartialConv3d",
     "PartialConvTranspose2d",
     "PartialDeconv2d",
+    "convert",
     "explain",
     "functional",
     "reference",
     "use_route",
 ]
+
+# These need the image libraries, so they are imported only when asked for.
+_ON_DEMAND = {"inpaint": "inpainting", "load_model": "saved", "save_model": "saved", "caption_graphs": "filler"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _ON_DEMAND:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.train.{_ON_DEMAND[name]}"), name)

@@ -46,11 +46,15 @@ def _gram(ops: ModuleType, draw: Draw) -> list[Tensor]:
 CASES = {"convolution": _convolution, "node attention": _attention, "Gram matrix": _gram}
 
 
-def _results(family: str, ops: ModuleType, rounding: torch.dtype, device: torch.device, dtype: torch.dtype) -> list[Tensor]:
+def _results(
+    family: str, ops: ModuleType, rounding: torch.dtype, device: torch.device, dtype: torch.dtype
+) -> list[Tensor]:
     generator, leaves = torch.Generator().manual_seed(0), []
 
     def draw(*shape: int, needs_gradient: bool = True) -> Tensor:
-        tensor = torch.randn(shape, generator=generator, dtype=torch.float32, device="cpu").to(rounding).to(device, dtype)
+        tensor = (
+            torch.randn(shape, generator=generator, dtype=torch.float32, device="cpu").to(rounding).to(device, dtype)
+        )
         if needs_gradient:
             leaves.append(tensor.requires_grad_())
         return tensor

@@ -1,10 +1,9 @@
 """What both models do with an image and its mask."""
 
-import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from lsic_prvs_ops.conv.reference import masked
-from lsic_prvs_ops.runtime.tensors import check_device, check_tensor
+from lsic_prvs_ops.runtime.tensors import check_device, check_tensor, format_of
 
 
 def check_image(image: Tensor) -> None:
@@ -36,5 +35,7 @@ def cropped_to(features: Tensor, like: Tensor) -> Tensor:
     return features if features.shape[2:] == like.shape[2:] else features[:, :, : like.shape[2], : like.shape[3]]
 
 
-def channels_last(image: Tensor) -> Tensor:
-    return image.contiguous(memory_format=torch.channels_last)
+def laid_out_for(network: nn.Module, image: Tensor) -> Tensor:
+    """In the memory format of the network's kernels, so that `.to(memory_format=...)` sets it throughout."""
+    kernel = next(p for p in network.parameters() if p.dim() == 4 and p.shape[3] > 1)
+    return image.contiguous(memory_format=format_of(kernel))

@@ -33,7 +33,10 @@ def _check_device(device: torch.device, label: str, routes: list[str]) -> Iterat
                     passed, detail = outcome.passed, f"error {outcome.error:.1e}, limit {outcome.limit:.0e}"
                 except Exception as error:  # One kernel that fails to compile must not hide the others' results.
                     passed, detail = False, f"{type(error).__name__}: {error}"
-                print(f"{'ok  ' if passed else 'FAIL'} {label:<13} {route:<8} {family:<15} {dtype!s:<15} {detail}", flush=True)
+                print(
+                    f"{'ok  ' if passed else 'FAIL'} {label:<13} {route:<8} {family:<15} {dtype!s:<15} {detail}",
+                    flush=True,
+                )
                 yield passed
 
 

@@ -55,7 +55,10 @@ def fill(model: Model, rgb: np.ndarray, hole: np.ndarray, caption: CaptionGraph 
         result = model(batched(known), batched(~hole), graph).composite
     else:
         output = model(batched(known), batched(~hole), batched(edges_of(grey_of(known), hole)))
-        result, edges = output.composite, output.edges[1][0, 0].clamp(0, 1).float().cpu().numpy() if output.edges else None
+        result, edges = (
+            output.composite,
+            output.edges[1][0, 0].clamp(0, 1).float().cpu().numpy() if output.edges else None,
+        )
     if not result.isfinite().all():
         raise InputError("The model's output is not finite. Its weights may be damaged.")
     return Fill(result[0].clamp(0, 1).permute(1, 2, 0).float().cpu().numpy(), edges)

@@ -25,10 +25,14 @@ class _Job(NamedTuple):
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--model", type=Path, required=True, help="a model of ours, or a checkpoint of the PRVS authors' code")
+    parser.add_argument(
+        "--model", type=Path, required=True, help="a model of ours, or a checkpoint of the PRVS authors' code"
+    )
     parser.add_argument("--image", type=Path, required=True, help="a photo, or a folder of them")
     parser.add_argument("--mask", type=Path, help="a mask file, or a folder with one of the same name for each photo")
-    parser.add_argument("--box", type=_box, action="append", default=[], metavar="L,T,R,B", help="a hole; may be repeated")
+    parser.add_argument(
+        "--box", type=_box, action="append", default=[], metavar="L,T,R,B", help="a hole; may be repeated"
+    )
     parser.add_argument("--grow", type=int, default=0, metavar="N", help="widen the hole by this many pixels")
     parser.add_argument("--hole", choices=HOLE_COLOURS, default="white", help="the colour of the hole in the mask")
     parser.add_argument("--text", help="for LSIC: what belongs in the hole")
@@ -102,5 +106,7 @@ def _check_targets(jobs: Sequence[_Job], outs: Sequence[Path], inputs: Sequence[
             for target in {job.target(out, suffix, is_folder) for suffix in (".png", ".tif")}:
                 check_writable(target)
                 if _identity(target) in taken:
-                    raise InputError(f"Writing {target} would overwrite {taken[_identity(target)]}. Choose another name.")
+                    raise InputError(
+                        f"Writing {target} would overwrite {taken[_identity(target)]}. Choose another name."
+                    )
                 taken[_identity(target)] = f"the result for {job.photo}"

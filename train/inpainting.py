@@ -43,7 +43,9 @@ def inpaint(
     model = load_model(model) if isinstance(model, str | Path) else model
     photo = _as_photo("image", image)
     marked = None if mask is None else hole_in(_as_photo("mask", mask), hole)
-    filled, edges = fill_photo(model, photo, hole_for(photo, marked, boxes, grow), caption_for(model, text, parser), return_edges)
+    filled, edges = fill_photo(
+        model, photo, hole_for(photo, marked, boxes, grow), caption_for(model, text, parser), return_edges
+    )
     result = filled.to_pillow() if isinstance(image, Image.Image) else filled.pixels.reshape(image.shape)
     return (result, edges) if return_edges else result
 
@@ -71,11 +73,15 @@ def hole_for(photo: Photo, marked: np.ndarray | None, boxes: Sequence[Sequence[i
         raise InputError("Say where the hole is, with a mask or with boxes.")
     if marked is not None and marked.shape != (height, width):
         turned = " It may have been drawn on the photo before its EXIF rotation." * (marked.shape == (width, height))
-        raise InputError(f"The mask is {marked.shape[1]}×{marked.shape[0]} but the photo is {width}×{height}.{turned} Make them match.")
+        raise InputError(
+            f"The mask is {marked.shape[1]}×{marked.shape[0]} but the photo is {width}×{height}.{turned} Make them match."
+        )
     hole = np.zeros((height, width), bool) if marked is None else marked.copy()
     for left, top, right, bottom in boxes:
         if not (max(left, 0) < min(right, width) and max(top, 0) < min(bottom, height)):
-            raise InputError(f"The box {left},{top},{right},{bottom} (left, top, right, bottom) covers none of a {width}×{height} photo.")
+            raise InputError(
+                f"The box {left},{top},{right},{bottom} (left, top, right, bottom) covers none of a {width}×{height} photo."
+            )
         hole[max(top, 0) : bottom, max(left, 0) : right] = True
     if grow < 0:
         raise InputError(f"A hole cannot be grown by {grow} pixels.")
@@ -100,7 +106,9 @@ def fill_photo(
         for window in regions.windows(whole_holes=isinstance(model, LSIC)):
             size, own = hole[window.seen].shape, regions.hole_of(window.group, window.core)
             rgb, edges = fill(model, *_shrunk(photo, hole, window), caption)
-            pixels[window.core][own, : photo.colours] = photo.colours_from(resized(rgb, *size)[window.core_within()][own])
+            pixels[window.core][own, : photo.colours] = photo.colours_from(
+                resized(rgb, *size)[window.core_within()][own]
+            )
             if photo.mode.endswith("A"):
                 pixels[window.core][own, -1] = _nearest_alpha(photo, hole, window)[own]
             if edge_map is not None and edges is not None:
@@ -127,7 +135,9 @@ def _nearest_alpha(photo: Photo, hole: np.ndarray, window: Window) -> np.ndarray
     known = alpha[~missing]
     if known.size == 0 or known.min() == known.max():
         return np.full_like(alpha[window.core_within()], known.max() if known.size else photo.white)
-    return alpha[tuple(distance_transform_edt(missing, return_distances=False, return_indices=True))][window.core_within()]
+    return alpha[tuple(distance_transform_edt(missing, return_distances=False, return_indices=True))][
+        window.core_within()
+    ]
 
 
 @contextmanager

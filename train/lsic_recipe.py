@@ -34,10 +34,13 @@ class LSICOptions(Options):
     masks: Annotated[str, "'centre', 'free-form' or a folder of mask files"] = "centre"
     steps: Annotated[int, "optimiser steps in the whole run"] = 200_000
     batch_size: Annotated[int, "pictures in a batch, for each process"] = 8
-    captions: Annotated[Path | None, "a text_c10 folder (default: a .txt beside each photo, or text_c10 in --data)"] = None
+    captions: Annotated[Path | None, "a text_c10 folder (default: a .txt beside each photo, or text_c10 in --data)"] = (
+        None
+    )
     parser: Annotated[str, "the spaCy pipeline"] = "en_core_web_sm"
     ablation: Annotated[
-        Literal["baseline", "reasoning", "creation", "full", "1-fgr", "0-fgr"], "the paper's Table 2: B, +R, +C, +D, 1 FGR, 0 FGR"
+        Literal["baseline", "reasoning", "creation", "full", "1-fgr", "0-fgr"],
+        "the paper's Table 2: B, +R, +C, +D, 1 FGR, 0 FGR",
     ] = "full"
     describer_share: Annotated[float, "the share of the steps, at the start, that trains the describer"] = 0.25
     reconstruction_share: Annotated[float, "the share after that with the reconstruction path alone"] = 0.25
@@ -46,7 +49,9 @@ class LSICOptions(Options):
         super().__post_init__()
         shares = (self.describer_share, self.reconstruction_share)
         if not (min(shares) >= 0 and sum(shares) <= 1):
-            raise InputError(f"--describer-share and --reconstruction-share must add up to between 0 and 1, but are {shares}.")
+            raise InputError(
+                f"--describer-share and --reconstruction-share must add up to between 0 and 1, but are {shares}."
+            )
 
 
 class LSICRecipe(Recipe):
@@ -91,7 +96,9 @@ class LSICRecipe(Recipe):
     def grids(self, batch: Batch) -> dict[str, Tensor]:
         """Every hole under every caption, and which words the first picture's pixels attend to."""
         image, mask, count = batch["image"], batch["mask"], len(batch["image"])
-        graphs = [CaptionGraph(*(batch[key][row].expand(count, -1) for key in ("words", "heads"))) for row in range(count)]
+        graphs = [
+            CaptionGraph(*(batch[key][row].expand(count, -1) for key in ("words", "heads"))) for row in range(count)
+        ]
         fills = [self.model(image, mask, graph).composite for graph in graphs]
         grid = grid_of([with_white_hole(image, mask), *fills, image])
         legend = [f"column {row + 2}: {' '.join(self._words(batch['words'][row]))}" for row in range(count)]

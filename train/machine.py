@@ -22,7 +22,9 @@ def choose_device(name: str) -> torch.device:
         name = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
     kind, _, index = name.partition(":")
     if name != "cpu" and not (kind == "cuda" and index.isdecimal() and int(index) < torch.cuda.device_count()):
-        raise InputError(f"There is no device {name}: torch sees {torch.cuda.device_count()} GPUs. Use --device cpu or auto.")
+        raise InputError(
+            f"There is no device {name}: torch sees {torch.cuda.device_count()} GPUs. Use --device cpu or auto."
+        )
     return torch.device(name)
 
 

@@ -15,7 +15,9 @@ from lsic_prvs_ops.train.errors import InputError
 LARGEST_SIZE = 4096
 
 # These change how a run proceeds but not what it learns from, so a resumed run may set them anew.
-ADJUSTABLE = frozenset({"steps", "device", "precision", "workers", "cuda_graph", "save_minutes", "report_every", "val", "vgg"})
+ADJUSTABLE = frozenset(
+    {"steps", "device", "precision", "workers", "cuda_graph", "save_minutes", "report_every", "val", "vgg"}
+)
 
 
 @dataclass(frozen=True)
@@ -32,14 +34,27 @@ class Options:
     rate_scale: Annotated[float, "multiplies every learning rate"] = 1.0
     init: Annotated[Path | None, "start from this saved model's weights"] = None
     device: Annotated[str, "'cpu', 'cuda', 'cuda:N', or 'auto' for a GPU where there is one"] = "auto"
-    precision: Annotated[Literal["auto", "float32", "bfloat16", "float16"], "'auto' is half precision on a GPU"] = "auto"
+    precision: Annotated[Literal["auto", "float32", "bfloat16", "float16"], "'auto' is half precision on a GPU"] = (
+        "auto"
+    )
     workers: Annotated[int | None, "loader processes (default: none on a CPU, up to 16 with a GPU)"] = None
     cuda_graph: Annotated[bool, "capture the step as a CUDA graph, when one process trains on a GPU"] = True
     save_minutes: Annotated[float, "minutes between checkpoints"] = 10.0
-    report_every: Annotated[int | None, "steps between validations and sample grids (default: a tenth of the run, at most 2000)"] = None
+    report_every: Annotated[
+        int | None, "steps between validations and sample grids (default: a tenth of the run, at most 2000)"
+    ] = None
 
     def __post_init__(self) -> None:
-        least = {"steps": 1, "batch_size": 1, "accumulate": 1, "seed": 0, "workers": 0, "save_minutes": 0, "report_every": 1, "rate_scale": 0}
+        least = {
+            "steps": 1,
+            "batch_size": 1,
+            "accumulate": 1,
+            "seed": 0,
+            "workers": 0,
+            "save_minutes": 0,
+            "report_every": 1,
+            "rate_scale": 0,
+        }
         for name, limit in least.items():
             if getattr(self, name) is not None and not getattr(self, name) >= limit:
                 raise InputError(f"{flag_of(name)} must be at least {limit}, but is {getattr(self, name)}.")
@@ -50,7 +65,9 @@ class Options:
         return 16
 
     def as_json(self) -> dict[str, Any]:
-        return {name: str(value) if isinstance(value, Path) else value for name, value in dataclasses.asdict(self).items()}
+        return {
+            name: str(value) if isinstance(value, Path) else value for name, value in dataclasses.asdict(self).items()
+        }
 
 
 def flag_of(name: str) -> str:

@@ -78,7 +78,9 @@ class PRVSRecipe(Recipe):
     def _photos(self, options: PRVSOptions) -> Splits:
         if options.data is None:
             self.notes.append("No --data was given, so this is a short run on scikit-image's sample photos.")
-            return Splits(*(Split(Listing(Path(skimage.data.data_dir), names)) for names in (_DEMO_TRAINING, _DEMO_HELD_OUT)))
+            return Splits(
+                *(Split(Listing(Path(skimage.data.data_dir), names)) for names in (_DEMO_TRAINING, _DEMO_HELD_OUT))
+            )
         # A plain folder is walked once. Its list then fixes the order, even if files are added.
         if self.folder.listing.exists() and options.data.is_dir():
             return Splits(Split(Listing(options.data, os.fsdecode(self.folder.listing.read_bytes()).split("\n")[:-1])))

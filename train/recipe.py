@@ -35,7 +35,9 @@ class Recipe:
 
     def samples(self, pictures: Pictures, extras: Extras, for_training: bool) -> Samples:
         """Validation has the same holes in every run, so that runs can be compared."""
-        return Samples(pictures, self.holes, extras, self.options.size, self.options.seed if for_training else 0, for_training)
+        return Samples(
+            pictures, self.holes, extras, self.options.size, self.options.seed if for_training else 0, for_training
+        )
 
     def first_model(self) -> Model | None:
         """The model that --init names, unless a checkpoint has taken over from it."""

@@ -20,12 +20,17 @@ class Window(NamedTuple):
     group: int
 
     def core_within(self) -> Box:
-        rows, columns = (slice(core.start - seen.start, core.stop - seen.start) for core, seen in zip(self.core, self.seen, strict=True))
+        rows, columns = (
+            slice(core.start - seen.start, core.stop - seen.start)
+            for core, seen in zip(self.core, self.seen, strict=True)
+        )
         return rows, columns
 
 
 def _grown(box: Box, margin: int, shape: tuple[int, ...]) -> Box:
-    rows, columns = (slice(max(s.start - margin, 0), min(s.stop + margin, size)) for s, size in zip(box, shape, strict=True))
+    rows, columns = (
+        slice(max(s.start - margin, 0), min(s.stop + margin, size)) for s, size in zip(box, shape, strict=True)
+    )
     return rows, columns
 
 
@@ -49,7 +54,9 @@ class Regions:
             side = max(span.stop - span.start for span in box)
             if whole_holes:  # Training holes span half the picture.
                 seen = _grown(box, max(side // 2, (self.trained_size - side + 1) // 2), self.hole.shape)
-                yield Window(seen, box, min(1.0, self.trained_size / max(span.stop - span.start for span in seen)), group)
+                yield Window(
+                    seen, box, min(1.0, self.trained_size / max(span.stop - span.start for span in seen)), group
+                )
                 continue
             # No pixel of a training hole is further than about a quarter of the picture from a known one.
             around = self.hole_of(group, _grown(box, 1, self.hole.shape)).astype(np.uint8)
@@ -60,14 +67,19 @@ class Regions:
                     yield Window(_grown(core, margin, self.hole.shape), core, scale, group)
 
     def _box_of(self, group: int) -> Box:
-        left, top, width, height = (_CELL * value for value in cv2.boundingRect((self._labels == group).astype(np.uint8)))
+        left, top, width, height = (
+            _CELL * value for value in cv2.boundingRect((self._labels == group).astype(np.uint8))
+        )
         cells = _grown((slice(top, top + height), slice(left, left + width)), 0, self.hole.shape)
         x, y, width, height = cv2.boundingRect(self.hole_of(group, cells).astype(np.uint8))
         return slice(top + y, top + y + height), slice(left + x, left + x + width)
 
 
 def _tiles(box: Box, longest: int) -> Iterator[Box]:
-    cuts = [np.linspace(s.start, s.stop, math.ceil((s.stop - s.start) / longest) + 1).round().astype(int).tolist() for s in box]
+    cuts = [
+        np.linspace(s.start, s.stop, math.ceil((s.stop - s.start) / longest) + 1).round().astype(int).tolist()
+        for s in box
+    ]
     for top, bottom in zip(cuts[0], cuts[0][1:], strict=False):
         for left, right in zip(cuts[1], cuts[1][1:], strict=False):
             yield slice(top, bottom), slice(left, right)

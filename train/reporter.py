@@ -19,7 +19,9 @@ _SECONDS_BETWEEN_PLAIN_LINES = 15
 
 def say(message: str) -> None:
     """File names are the user's text, so nothing in a message is markup."""
-    Console(soft_wrap=True).print(message.encode(errors="backslashreplace").decode(), markup=False, highlight=False, emoji=False)
+    Console(soft_wrap=True).print(
+        message.encode(errors="backslashreplace").decode(), markup=False, highlight=False, emoji=False
+    )
 
 
 class Reporter:
@@ -27,10 +29,14 @@ class Reporter:
         self.recipe, self.device = recipe, device
         self.log = RunLog(recipe.folder, step)
         self.skipped: set[str] = set()
-        validation = [] if recipe.validation is None else recipe.validation.first_batches(_VALIDATION_PICTURES, _GRID_ROWS)
+        validation = (
+            [] if recipe.validation is None else recipe.validation.first_batches(_VALIDATION_PICTURES, _GRID_ROWS)
+        )
         self.skip([message for batch in validation for message in batch["skipped"]])
         self._validation = [tensors_of(batch, device) for batch in validation]
-        self._shown = (self._validation or [tensors_of(recipe.training.first_batches(_GRID_ROWS, _GRID_ROWS)[0], device)])[0]
+        self._shown = (
+            self._validation or [tensors_of(recipe.training.first_batches(_GRID_ROWS, _GRID_ROWS)[0], device)]
+        )[0]
         columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn(), TextColumn("{task.fields[status]}"))
         self._bar = Progress(*columns, TimeRemainingColumn(), auto_refresh=False, disable=not Console().is_terminal)
         self._task = self._bar.add_task("", total=recipe.options.steps, completed=step, status="")
@@ -53,7 +59,9 @@ class Reporter:
         self.log.record(step, {"stage": stage, **values, "skipped_files": len(self.skipped)})
         status = f"loss {values['loss']:.3f}  {values['images_per_second']:.1f} images/s"
         if "val_psnr" in values:
-            self._print(f"step {step}: validation hole error {values['val_hole_l1']:.4f}, PSNR {values['val_psnr']:.2f} dB")
+            self._print(
+                f"step {step}: validation hole error {values['val_hole_l1']:.4f}, PSNR {values['val_psnr']:.2f} dB"
+            )
         self._bar.update(self._task, completed=step, description=stage, status=status, refresh=True)
         if self._bar.disable and time.monotonic() - self._last_line > _SECONDS_BETWEEN_PLAIN_LINES:
             self._last_line = time.monotonic()

@@ -40,7 +40,9 @@ class RunFolder:
         return folder
 
     def _check_unused(self) -> None:
-        if self.path.exists() and (not self.path.is_dir() or any(not p.name.startswith(".") for p in self.path.iterdir())):
+        if self.path.exists() and (
+            not self.path.is_dir() or any(not p.name.startswith(".") for p in self.path.iterdir())
+        ):
             raise InputError(f"{self.path} is already in use. Choose another --out, or continue its run with --resume.")
 
     def saved_options(self, model: str) -> dict[str, Any]:
@@ -57,7 +59,9 @@ class RunFolder:
             try:
                 fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except (BlockingIOError, PermissionError):
-                raise InputError(f"Another run is writing to {self.path}. Stop it first, or choose another --out.") from None
+                raise InputError(
+                    f"Another run is writing to {self.path}. Stop it first, or choose another --out."
+                ) from None
             if not resume:
                 self._check_unused()
             yield

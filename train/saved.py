@@ -45,9 +45,13 @@ def read_tensors(path: Path, prefix: str = "") -> tuple[dict[str, Any], dict[str
         with safe_open(path, "pt") as file:
             header = (file.metadata() or {}).get(_HEADER_KEY)
             names = [name for name in file.keys() if name.startswith(prefix)]  # noqa: SIM118
-            return {name: file.get_tensor(name).clone() for name in names}, None if header is None else json.loads(header)
+            return {name: file.get_tensor(name).clone() for name in names}, None if header is None else json.loads(
+                header
+            )
     except pickle.UnpicklingError:
-        raise InputError(f"{path} holds Python objects besides weights. Loading those could run code, so it is refused.") from None
+        raise InputError(
+            f"{path} holds Python objects besides weights. Loading those could run code, so it is refused."
+        ) from None
     except (SafetensorError, RuntimeError, EOFError, OSError, TypeError, ValueError) as error:
         raise InputError(f"{path} is cut off, damaged, or not a file of weights: {error}") from None
 
@@ -69,13 +73,16 @@ def save_model(model: Model, path: str | Path, size: int = 256) -> None:
 
 def load_model(path: str | Path) -> Model:
     """Opens a model or checkpoint of ours, or a generator checkpoint of the PRVS authors' code, in eval mode."""
-    path = Path(path)
+    return _read_model(Path(path)).to(memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+
+
+def _read_model(path: Path) -> Model:
     tensors, description = read_tensors(path)
     if description is not None:
         check_format(path, description)
     try:
         if description is None:
-            return PRVS.from_official(tensors).eval()
+            return PRVS.from_official(tensors)
         if "step" in description:
             tensors = {name.removeprefix(_GENERATOR): t for name, t in tensors.items() if name.startswith(_GENERATOR)}
         model = MODELS[description["model"]](**description["config"])
@@ -83,4 +90,4 @@ def load_model(path: str | Path) -> Model:
     except (AttributeError, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"{path} is not a PRVS or LSIC model. {str(error)[:300]}") from None
     model.trained_size = description["size"]
-    return model.eval()
+    return model

@@ -13,7 +13,9 @@ from lsic_prvs_ops.models.objective import Batch, Objective, Stage
 
 
 class Stepper:
-    def __init__(self, objective: Objective, device: torch.device, precision: torch.dtype, rate_scale: float = 1.0) -> None:
+    def __init__(
+        self, objective: Objective, device: torch.device, precision: torch.dtype, rate_scale: float = 1.0
+    ) -> None:
         self.objective = objective.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.device, self.precision, self.rate_scale = device, precision, rate_scale
         groups = [
@@ -44,7 +46,9 @@ class Stepper:
             defers = isinstance(self.network, DistributedDataParallel) and batch is not batches[-1]
             with self.network.no_sync() if defers else nullcontext():  # type: ignore[operator]
                 # The cast cache would keep a tensor from one CUDA graph's capture for the next.
-                with torch.autocast(self.device.type, self.precision, self.precision != torch.float32, cache_enabled=False):
+                with torch.autocast(
+                    self.device.type, self.precision, self.precision != torch.float32, cache_enabled=False
+                ):
                     total, losses = self.network(batch)
                 self.scaler.scale(total / len(batches)).backward()
             for name, loss in {"loss": total, **losses}.items():
@@ -58,7 +62,9 @@ class Stepper:
         for name, parameter in self.objective.named_parameters():
             state |= {f"adam.{name}.{key}": value for key, value in self.optimiser.state.get(parameter, {}).items()}
         if self.scaler.is_enabled():
-            state |= {f"scaler.{key}": torch.tensor(self.scaler.state_dict()[key]) for key in ("scale", "_growth_tracker")}
+            state |= {
+                f"scaler.{key}": torch.tensor(self.scaler.state_dict()[key]) for key in ("scale", "_growth_tracker")
+            }
         return state
 
     def load(self, state: Mapping[str, Tensor]) -> None:

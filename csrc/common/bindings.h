@@ -19,7 +19,8 @@ struct type_caster<lsic::Tensor> {
 
   bool load(handle source, bool) {
     if (source.is_none()) return true;
-    const auto [address, dtype, size, stride, owner] = source.cast<std::tuple<std::uintptr_t, int, tuple, tuple, object>>();
+    const auto [address, dtype, size, stride, owner] =
+        source.cast<std::tuple<std::uintptr_t, int, tuple, tuple, object>>();
     if (size.size() > lsic::kMaxRank || size.size() != stride.size()) return false;
     value.data = reinterpret_cast<void*>(address);
     value.dtype = static_cast<lsic::Dtype>(dtype);
@@ -44,7 +45,9 @@ void bind_passes(pybind11::module_& module) {
   module.def(
       "rescale",
       [](Tensor target, Tensor source, Tensor factor, Tensor bias, Tensor gate, Tensor activated, float slope,
-         Context context) { Launch::run(Rescale{target, source, factor, bias, gate, activated, slope}, context); },
+         Context context) {
+        Launch::run(Rescale{target, source, factor, bias, gate, activated, slope}, context);
+      },
       WithoutGil());
   module.def(
       "bias_gradient",

@@ -67,10 +67,14 @@ LSIC_INLINE Packet load(const Tensor& tensor, const Place& place) {
   const Index first = tensor.offset(place.sample, place.channel, place.pixel);
   const Index step = place.along_channels ? tensor.stride[1] : tensor.stride[2];
   switch (tensor.dtype) {
-    case Dtype::Float32: return load_run(static_cast<const float*>(tensor.data) + first, step, place.count);
-    case Dtype::Float16: return load_run(static_cast<const Float16*>(tensor.data) + first, step, place.count);
-    case Dtype::BFloat16: return load_run(static_cast<const BFloat16*>(tensor.data) + first, step, place.count);
-    default: return load_run(static_cast<const std::uint8_t*>(tensor.data) + first, step, place.count);
+    case Dtype::Float32:
+      return load_run(static_cast<const float*>(tensor.data) + first, step, place.count);
+    case Dtype::Float16:
+      return load_run(static_cast<const Float16*>(tensor.data) + first, step, place.count);
+    case Dtype::BFloat16:
+      return load_run(static_cast<const BFloat16*>(tensor.data) + first, step, place.count);
+    default:
+      return load_run(static_cast<const std::uint8_t*>(tensor.data) + first, step, place.count);
   }
 }
 
@@ -84,7 +88,8 @@ LSIC_INLINE Packet load_grouped(const Tensor& planes, Place place, Index channel
   }
   Packet packet;
   for (int i = 0; i < kPacket; ++i)
-    packet.at[i] = i < place.count ? *planes.floats(place.sample, (place.channel + i) / group_width, place.pixel) : 0.0f;
+    packet.at[i] =
+        i < place.count ? *planes.floats(place.sample, (place.channel + i) / group_width, place.pixel) : 0.0f;
   return packet;
 }
 
@@ -92,9 +97,12 @@ LSIC_INLINE void store(const Tensor& tensor, const Place& place, const Packet& p
   const Index first = tensor.offset(place.sample, place.channel, place.pixel);
   const Index step = place.along_channels ? tensor.stride[1] : tensor.stride[2];
   switch (tensor.dtype) {
-    case Dtype::Float32: return store_run(static_cast<float*>(tensor.data) + first, step, place.count, packet);
-    case Dtype::Float16: return store_run(static_cast<Float16*>(tensor.data) + first, step, place.count, packet);
-    default: return store_run(static_cast<BFloat16*>(tensor.data) + first, step, place.count, packet);
+    case Dtype::Float32:
+      return store_run(static_cast<float*>(tensor.data) + first, step, place.count, packet);
+    case Dtype::Float16:
+      return store_run(static_cast<Float16*>(tensor.data) + first, step, place.count, packet);
+    default:
+      return store_run(static_cast<BFloat16*>(tensor.data) + first, step, place.count, packet);
   }
 }
 

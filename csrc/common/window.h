@@ -55,7 +55,8 @@ struct WindowCount {
     float* gates = gate.floats(sample, group, z, y, x);
     const Index count = lesser(kWindowsPerItem, scale.size[4] - x);
     for (int i = 0; i < kWindowsPerItem && i < count; ++i) {
-      const auto result = renormalisation(rule, valid[i] * coverage_weight, (transposed ? reached[i] : area) * channels);
+      const auto result =
+          renormalisation(rule, valid[i] * coverage_weight, (transposed ? reached[i] : area) * channels);
       scales[i] = result.scale;
       gates[i] = result.gate;
     }

@@ -17,7 +17,8 @@ LSIC_INLINE Vec exponential(Vec x) {
   const Vec shifted = x * 1.44269504f + kRounder, halvings = shifted - kRounder;
   const Vec rest = (x - halvings * 0.693359375f) + halvings * 2.12194440e-4f;  // ln 2, in two parts.
   Vec series = broadcast(1.0f / 5040);
-  for (const float factor : {1.0f / 720, 1.0f / 120, 1.0f / 24, 1.0f / 6, 0.5f, 1.0f, 1.0f}) series = series * rest + factor;
+  for (const float factor : {1.0f / 720, 1.0f / 120, 1.0f / 24, 1.0f / 6, 0.5f, 1.0f, 1.0f})
+    series = series * rest + factor;
   const Vec power_of_two = reinterpret_cast<Vec>((reinterpret_cast<Bits>(shifted) + 127u) << 23);
   return x < -60.0f ? Vec{} : series * power_of_two;
 }
@@ -41,9 +42,11 @@ void softmax(Matrix scores, Index nodes, Index pixels) {
 void softmax_backward(Matrix gradients, Matrix weights, Index nodes, Index pixels) {
   for (Index pixel = 0; pixel < pixels; pixel += kLanes) {
     Vec mean = {};
-    for (Index node = 0; node < nodes; ++node) mean += load_vec(&weights.at(node, pixel)) * load_vec(&gradients.at(node, pixel));
     for (Index node = 0; node < nodes; ++node)
-      store_vec(&gradients.at(node, pixel), load_vec(&weights.at(node, pixel)) * (load_vec(&gradients.at(node, pixel)) - mean));
+      mean += load_vec(&weights.at(node, pixel)) * load_vec(&gradients.at(node, pixel));
+    for (Index node = 0; node < nodes; ++node)
+      store_vec(&gradients.at(node, pixel),
+                load_vec(&weights.at(node, pixel)) * (load_vec(&gradients.at(node, pixel)) - mean));
   }
 }
 
@@ -64,7 +67,9 @@ struct Table {
   Matrix by_node, by_channel, gradient;
 
   Table(Carver& memory, Index nodes, Index channels)
-      : by_node(memory.take(nodes, channels)), by_channel(memory.take(channels, nodes)), gradient(memory.take(nodes, channels)) {}
+      : by_node(memory.take(nodes, channels)),
+        by_channel(memory.take(channels, nodes)),
+        gradient(memory.take(nodes, channels)) {}
 };
 
 class Worker {
@@ -100,7 +105,8 @@ class Worker {
  private:
   Matrix forward(Range block) {
     weigh(block);
-    if (nodes_ > 0) multiply(pixels_, weights_.transposed(), values_.by_node, block.count, channels_, nodes_, Into::Add);
+    if (nodes_ > 0)
+      multiply(pixels_, weights_.transposed(), values_.by_node, block.count, channels_, nodes_, Into::Add);
     return pixels_;
   }
 
@@ -131,7 +137,9 @@ class Worker {
     copy_padded(by_node, products_.transposed(), nodes_, count);
   }
 
-  Matrix rows_of(const Tensor& image, Range block) const { return sample_of(image, sample_).transposed().from(block.first, 0); }
+  Matrix rows_of(const Tensor& image, Range block) const {
+    return sample_of(image, sample_).transposed().from(block.first, 0);
+  }
 
   // Calls visit(slot, rank among the real nodes), and returns their number. Padding is never read.
   template <class Visit>

@@ -45,7 +45,8 @@ void copy_rows(Matrix target, Matrix source, Index rows, Index columns) {
     float* to = target.data + row * target.row_stride;
     const float* from = source.data + row * source.row_stride;
     if (columns == kBlock) {
-      LSIC_UNROLL for (int column = 0; column < kBlock; column += kLanes) store_vec(to + column, load_vec(from + column));
+      LSIC_UNROLL for (int column = 0; column < kBlock; column += kLanes)
+          store_vec(to + column, load_vec(from + column));
     } else {
       for (Index next = 0; next < columns; next += kLanes) {
         const Index column = lesser(next, columns - kLanes);

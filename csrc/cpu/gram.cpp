@@ -19,7 +19,8 @@ struct Blocked {
   Matrix block(Index index) const { return {data + index * rows * kBlock, kBlock}; }
 
   void fill(Matrix source, Index count) const {
-    for (Index index = 0; index < blocks(); ++index) copy_padded(block(index), source.from(0, index * kBlock), count, width(index));
+    for (Index index = 0; index < blocks(); ++index)
+      copy_padded(block(index), source.from(0, index * kBlock), count, width(index));
   }
 };
 
@@ -30,7 +31,8 @@ void add_products(const Blocked& sums, const Blocked& stage, Index pixels, Into 
     const Matrix columns = stage.block(right), diagonal = sums.block(right).from(right * kBlock, 0);
     const Index width = stage.width(right);
     for (Index left = 0; left < right; ++left)
-      multiply(sums.block(right).from(left * kBlock, 0), stage.block(left).transposed(), columns, kBlock, width, pixels, into);
+      multiply(sums.block(right).from(left * kBlock, 0), stage.block(left).transposed(), columns, kBlock, width, pixels,
+               into);
     for (Index corner = 0; corner < width; corner += kHalf)
       multiply(diagonal.from(corner, corner), columns.from(0, corner).transposed(), columns.from(0, corner),
                lesser(kHalf, width - corner), width - corner, pixels, into);
@@ -43,7 +45,9 @@ void gram(const Tensor& gram, const Tensor& features, float scale, Index shares,
   const Index batch = features.size[0], channels = features.size[1], blocks = ceil_div(channels, kBlock);
   const Scratch stages(Blocked::floats(kPixels, channels), threads);
   const Scratch partial(Blocked::floats(channels, channels), batch * shares);
-  const auto sums = [&](Index sample, Index share) { return Blocked{partial[sample * shares + share], channels, channels}; };
+  const auto sums = [&](Index sample, Index share) {
+    return Blocked{partial[sample * shares + share], channels, channels};
+  };
   parallel_for(batch * shares, threads, [&](Index task, int worker) {
     const Index sample = task / shares, share = task % shares;
     const Blocked stage{stages[worker], kPixels, channels};
@@ -62,7 +66,8 @@ void gram(const Tensor& gram, const Tensor& features, float scale, Index shares,
     for (Index row = 0; row < columns.end(); ++row) {
       for (Index column = greater(0, row - columns.first) / kLanes * kLanes; column < columns.count; column += kLanes) {
         Vec sum = {};
-        for (Index share = 0; share < shares; ++share) sum += load_vec(&sums(sample, share).block(block).at(row, column));
+        for (Index share = 0; share < shares; ++share)
+          sum += load_vec(&sums(sample, share).block(block).at(row, column));
         store_vec(&total.at(row, column), sum * scale);
       }
     }

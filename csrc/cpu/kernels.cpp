@@ -2,6 +2,6 @@
 
 namespace lsic::LSIC_ISA {
 
-Kernels kernels() { return {rescale, bias_gradient, window_count, winograd, attend, gram, mix_channels}; }
+Kernels kernels() { return {rescale, bias_gradient, window_count, winograd, mask_changes, attend, gram, mix_channels}; }
 
 }  // namespace lsic::LSIC_ISA

@@ -53,15 +53,23 @@ struct Kernels {
   void (*window_count)(const WindowCount&, int threads);
   // Computes one of the convolution's three tensors from the other two. False if there is no such transform.
   bool (*winograd)(const Convolution&, Unknown, int threads);
+  // Sets zeroed (batch, shares, channels) to 1 where a (batch, channels, pixels) mask differs from the channel before.
+  void (*mask_changes)(const Tensor& changes, const Tensor& mask, int threads);
   void (*attend)(const Attention&, int threads);
   // With features (batch, channels, pixels): gram = scale * F F^T, and result = matrix^T F.
   void (*gram)(const Tensor& gram, const Tensor& features, float scale, Index shares, int threads);
   void (*mix_channels)(const Tensor& result, const Tensor& features, const Tensor& matrix, Index shares, int threads);
 };
 
-namespace baseline { Kernels kernels(); }
-namespace avx2 { Kernels kernels(); }
-namespace avx512 { Kernels kernels(); }
+namespace baseline {
+Kernels kernels();
+}
+namespace avx2 {
+Kernels kernels();
+}
+namespace avx512 {
+Kernels kernels();
+}
 
 #if defined(LSIC_ISA)
 namespace LSIC_ISA {
@@ -69,6 +77,7 @@ void rescale(const Rescale&, int threads);
 void bias_gradient(const BiasGradient&, int threads);
 void window_count(const WindowCount&, int threads);
 bool winograd(const Convolution&, Unknown, int threads);
+void mask_changes(const Tensor& changes, const Tensor& mask, int threads);
 void attend(const Attention&, int threads);
 void gram(const Tensor& gram, const Tensor& features, float scale, Index shares, int threads);
 void mix_channels(const Tensor& result, const Tensor& features, const Tensor& matrix, Index shares, int threads);

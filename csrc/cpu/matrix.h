@@ -51,6 +51,8 @@ inline void copy_padded(Matrix target, Matrix source, Index rows, Index columns)
 }
 
 // One sample of a (batch, rows, columns) tensor.
-inline Matrix sample_of(const Tensor& tensor, Index sample) { return {tensor.floats(sample), tensor.stride[1], tensor.stride[2]}; }
+inline Matrix sample_of(const Tensor& tensor, Index sample) {
+  return {tensor.floats(sample), tensor.stride[1], tensor.stride[2]};
+}
 
 }  // namespace lsic::LSIC_ISA

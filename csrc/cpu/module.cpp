@@ -92,6 +92,9 @@ PYBIND11_MODULE(_cpu, module) {
   bind_passes<OnThreads>(module);
   module.def("winograd", winograd, WithoutGil());
   module.def(
+      "mask_changes", [](Tensor changes, Tensor mask, int threads) { kernels().mask_changes(changes, mask, threads); },
+      WithoutGil());
+  module.def(
       "attend",
       [](Tensor pixels, Tensor keys, Tensor values, Tensor real, Tensor result, Tensor gradient, Tensor key_sums,
          Tensor value_sums, Index shares, int threads) {

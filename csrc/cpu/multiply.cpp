@@ -39,7 +39,8 @@ void multiply_panel(Matrix product, Matrix left, Matrix right, Index rows, Index
   for (; rows - row > ceil_div(rows - row, Rows) * (Rows - 1); row += Rows)
     multiply_block<Rows, Vectors>(product.from(row, 0), left.from(row, 0), right, depth, into);
   if constexpr (Rows > 1)
-    if (row < rows) multiply_panel<Rows - 1, Vectors>(product.from(row, 0), left.from(row, 0), right, rows - row, depth, into);
+    if (row < rows)
+      multiply_panel<Rows - 1, Vectors>(product.from(row, 0), left.from(row, 0), right, rows - row, depth, into);
 }
 
 }  // namespace

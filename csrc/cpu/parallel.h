@@ -46,7 +46,7 @@ class Scratch {
  public:
   explicit Scratch(Index floats, Index copies = 1)
       : length_(round_up(floats, kCacheLine)),
-        data_(static_cast<float*>(::operator new(length_ * copies * sizeof(float), kAlignment))) {}
+        data_(static_cast<float*>(::operator new(length_* copies * sizeof(float), kAlignment))) {}
   Scratch(const Scratch&) = delete;
   Scratch& operator=(const Scratch&) = delete;
   ~Scratch() { ::operator delete(data_, kAlignment); }

@@ -16,7 +16,8 @@ __global__ void __launch_bounds__(kThreadsPerBlock) pass_kernel(const Pass pass,
 
 void check(cudaError_t status) {
   if (status != cudaSuccess)
-    throw std::runtime_error(std::string("A CUDA pass of lsic_prvs_ops could not start: ") + cudaGetErrorString(status) +
+    throw std::runtime_error(std::string("A CUDA pass of lsic_prvs_ops could not start: ") +
+                             cudaGetErrorString(status) +
                              ". Install again with an nvcc that suits this GPU and driver, or with LSIC_PRVS_CUDA=0.");
 }
 

@@ -60,7 +60,9 @@ def declines(problem: Convolution) -> Refusal | None:
     if problem.scale is None and problem.slope == 1 and len(problem.inputs) == 1 and problem.masks[0] is None:
         return Refusal("there is nothing to fuse with the convolution", only_slower=True)
     phases = math.prod(geometry.stride)
-    fine, coarse = (out_channels, problem.in_channels()) if geometry.transposed else (problem.in_channels(), out_channels)
+    fine, coarse = (
+        (out_channels, problem.in_channels()) if geometry.transposed else (problem.in_channels(), out_channels)
+    )
     if 2 * problem.weight.numel() > _MOST_OPERATIONS_PER_ELEMENT * (fine * phases + coarse):
         return Refusal("the layer is bound by arithmetic, where cuDNN leads", only_slower=True)
     return None
@@ -99,14 +101,20 @@ def _axes(geometry: Geometry, kernel_size: Sequence[int], out_size: Sequence[int
         if to_fine:  # Each phase of the output meets every stride-th tap, walking the input backwards.
             skipped = padding // stride
             origin = skipped * stride - padding
-            axes.append(_Axis(ceil_div(size - origin, stride), ceil_div(taps, stride), -dilation, 1, skipped, stride, origin))
+            axes.append(
+                _Axis(ceil_div(size - origin, stride), ceil_div(taps, stride), -dilation, 1, skipped, stride, origin)
+            )
         else:
             axes.append(_Axis(size, taps, dilation, stride, -padding, 1, 0))
     return axes
 
 
 def _axis_constants(axes: Sequence[_Axis], fields: Sequence[str]) -> dict[str, int]:
-    return {f"{name.upper()}_{letter}": getattr(axis, name) for name in fields for letter, axis in zip("YX", axes, strict=True)}
+    return {
+        f"{name.upper()}_{letter}": getattr(axis, name)
+        for name in fields
+        for letter, axis in zip("YX", axes, strict=True)
+    }
 
 
 def _weight_matrix(operand: Operand, weight: Tensor, axes: Sequence[_Axis], to_fine: bool) -> Tensor:

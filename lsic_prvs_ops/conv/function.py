@@ -15,8 +15,10 @@ from lsic_prvs_ops.runtime.pointers import DTYPE_CODES
 from lsic_prvs_ops.runtime.tensors import empty_like, format_of
 
 _BACKENDS = routes.Backends("convolution", cpu, cuda, library)
-_ARGUMENTS = (f"Tensor[] inputs, Tensor?[] masks, Tensor weight, Tensor? bias, Tensor? scale, Tensor? gate, float slope, "
- f"float scale_limit, {SCHEMA}")
+_ARGUMENTS = (
+    f"Tensor[] inputs, Tensor?[] masks, Tensor weight, Tensor? bias, Tensor? scale, Tensor? gate, float slope, "
+    f"float scale_limit, {SCHEMA}"
+)
 
 
 def convolve(problem: Convolution, route: str) -> Tensor:
@@ -51,7 +53,9 @@ def _forward(route: str, *arguments: Any) -> Tensor:
     return backend.forward(problem) if problem.inputs[0].shape[0] > 0 else problem.empty_output()
 
 
-def _backward(gradient: Tensor, activated: Tensor | None, needed: list[bool], route: str, *arguments: Any) -> list[Tensor]:
+def _backward(
+    gradient: Tensor, activated: Tensor | None, needed: list[bool], route: str, *arguments: Any
+) -> list[Tensor]:
     """The needed gradients, in the order weight, bias, inputs."""
     problem = _problem(arguments)
     backend = _backend(route, problem)

@@ -21,7 +21,11 @@ def masked(values: Tensor, mask: Tensor | None) -> Tensor:
 def per_channel(planes: Tensor, channels: int) -> Tensor:
     """Repeats each group's plane for the group's channels, unless broadcasting will do."""
     groups = planes.shape[1]
-    return planes if groups == 1 else planes.unsqueeze(2).expand(-1, -1, channels // groups, *planes.shape[2:]).flatten(1, 2)
+    return (
+        planes
+        if groups == 1
+        else planes.unsqueeze(2).expand(-1, -1, channels // groups, *planes.shape[2:]).flatten(1, 2)
+    )
 
 
 def shift_and_activate(output: Tensor, bias: Tensor | None, gate: Tensor | None, slope: float) -> Tensor:

@@ -45,7 +45,9 @@ def beats_direct(weight_shape: Size, stride: Size, batch: int, grid: Size) -> bo
     coarse, fine, *kernel_size = weight_shape
     values, (points, _) = cheapest_transform(tuple(kernel_size), stride, batch, grid)
     phases, pixels = math.prod(stride), batch * math.prod(grid)
-    coarse_lanes, fine_lanes = (math.ceil(count / _CHANNELS_PER_VECTOR) * _CHANNELS_PER_VECTOR for count in (coarse, fine))
+    coarse_lanes, fine_lanes = (
+        math.ceil(count / _CHANNELS_PER_VECTOR) * _CHANNELS_PER_VECTOR for count in (coarse, fine)
+    )
     ours = (values + _WEIGHT_TRANSFORM * points**2) * phases * fine * coarse_lanes
     ours += _IMAGE_TRANSFORM * values * (phases * fine_lanes + coarse_lanes)
     direct = _DIRECT_MULTIPLICATION * (pixels + _DIRECT_WEIGHT_REORDER) * math.prod(kernel_size) * fine * coarse_lanes

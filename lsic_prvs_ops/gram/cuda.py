@@ -48,7 +48,17 @@ def forward(features: Tensor) -> Tensor:
     blocks, area = ceil_div(channels, constants["BLOCK_CHANNELS"]) ** 2, height * width
     shares, share_length = split_pixels(area, constants["BLOCK_PIXELS"], blocks * batch)
     sums = features.new_empty((batch, shares, channels, channels), dtype=torch.float32)
-    launch(gram_kernel, (blocks, shares, batch), sums.device, features, sums, 1 / (channels * area), area, share_length, **constants)
+    launch(
+        gram_kernel,
+        (blocks, shares, batch),
+        sums.device,
+        features,
+        sums,
+        1 / (channels * area),
+        area,
+        share_length,
+        **constants,
+    )
     return sums.sum(1)
 
 
@@ -63,5 +73,15 @@ def mix_channels(features: Tensor, symmetric: Tensor) -> Tensor:
     magnitude = symmetric.abs().amax((1, 2), keepdim=True).clamp(min=torch.finfo(torch.float32).tiny)
     matrix = (symmetric / magnitude).to(features.dtype).contiguous()
     programs = ceil_div(height * width, constants["BLOCK_PIXELS"]) * ceil_div(channels, constants["BLOCK_CHANNELS"])
-    launch(mix_channels_kernel, (programs, batch), mixed.device, features, matrix, magnitude, mixed, height * width, **constants)
+    launch(
+        mix_channels_kernel,
+        (programs, batch),
+        mixed.device,
+        features,
+        matrix,
+        magnitude,
+        mixed,
+        height * width,
+        **constants,
+    )
     return mixed

@@ -39,7 +39,9 @@ def gram_style_loss(prediction: Tensors, target: Tensor, *, distance: str = "l1"
         return _gram_on("reference" if features.dtype == torch.float64 else route, features)
 
     if route != "reference" and torch.is_grad_enabled() and any(map(_is_smaller_than_its_matrix, predictions)):
-        return checkpoint(reference.style_loss, gram, distance, target, *predictions, use_reentrant=False, preserve_rng_state=False)
+        return checkpoint(
+            reference.style_loss, gram, distance, target, *predictions, use_reentrant=False, preserve_rng_state=False
+        )
     return reference.style_loss(gram, distance, target, *predictions)
 
 
@@ -56,7 +58,9 @@ def _check(features: Tensor) -> None:
     if not features.is_floating_point():
         raise TypeError(f"Features must be floating-point, but are {features.dtype}.")
     if features.dim() not in (3, 4) or 0 in features.shape[-3:]:
-        raise ValueError(f"Features must be (batch, channels, height, width) with some pixels, but are {tuple(features.shape)}.")
+        raise ValueError(
+            f"Features must be (batch, channels, height, width) with some pixels, but are {tuple(features.shape)}."
+        )
 
 
 def _gram_on(route: str, features: Tensor) -> Tensor:
@@ -83,10 +87,14 @@ def _backward(gradient: Tensor, route: str, features: Tensor) -> Tensor:
 
 
 gram_op = custom_ops.define_op(
-    "gram(str route, Tensor features) -> Tensor", lambda route, features: _backend(route, features).forward(features), _empty_matrix
+    "gram(str route, Tensor features) -> Tensor",
+    lambda route, features: _backend(route, features).forward(features),
+    _empty_matrix,
 )
 gram_backward_op = custom_ops.define_op(
-    "gram_backward(Tensor gradient, str route, Tensor features) -> Tensor", _backward, lambda _, __, features: empty_like(features)
+    "gram_backward(Tensor gradient, str route, Tensor features) -> Tensor",
+    _backward,
+    lambda _, __, features: empty_like(features),
 )
 
 

@@ -54,7 +54,16 @@ def forward(problem: Attention) -> Tensor:
     output = empty_like(problem.pixels)
     batch, channels, height, width = output.shape
     programs = ceil_div(height * width, constants["BLOCK_PIXELS"]) * ceil_div(channels, constants["BLOCK_CHANNELS"])
-    launch(attend_kernel, (programs, batch), output.device, *tensors, output, height * width, problem.keys.shape[1], **constants)
+    launch(
+        attend_kernel,
+        (programs, batch),
+        output.device,
+        *tensors,
+        output,
+        height * width,
+        problem.keys.shape[1],
+        **constants,
+    )
     return output
 
 
@@ -62,6 +71,11 @@ def backward(problem: Attention, gradient: Tensor, for_pixels: bool, for_nodes: 
     from lsic_prvs_ops.node_attention.triton_attention import attend_backward_kernel
 
     tensors, constants = _arguments(problem)
+    # Its five products need smaller tiles and more warps, or registers spill.
+    if gradient.element_size() == 2:
+        constants |= {"BLOCK_PIXELS": 2048 // constants["BLOCK_NODES"], "num_warps": 8}
+    else:
+        constants |= {"BLOCK_PIXELS": 16, "num_warps": 8, "num_stages": 1}
     gradient, gradient_layout = dense(gradient)
     (batch, channels, height, width), nodes = gradient.shape, problem.keys.shape[1]
     node_blocks = ceil_div(nodes, constants["BLOCK_NODES"])

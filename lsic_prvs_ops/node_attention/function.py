@@ -55,10 +55,14 @@ def _backward(gradient: Tensor, for_pixels: bool, for_nodes: bool, route: str, *
 
 
 def _empty_gradients(gradient: Tensor, for_pixels: bool, for_nodes: bool, route: str, *tensors: Any) -> list[Tensor]:
-    return [empty_like(tensor) for tensor, need in zip(tensors, (for_pixels, for_nodes, for_nodes), strict=False) if need]
+    return [
+        empty_like(tensor) for tensor, need in zip(tensors, (for_pixels, for_nodes, for_nodes), strict=False) if need
+    ]
 
 
-attend_op = custom_ops.define_op(f"attend({_ARGUMENTS}) -> Tensor", _forward, lambda _, pixels, *rest: empty_like(pixels))
+attend_op = custom_ops.define_op(
+    f"attend({_ARGUMENTS}) -> Tensor", _forward, lambda _, pixels, *rest: empty_like(pixels)
+)
 attend_backward_op = custom_ops.define_op(
     f"attend_backward(Tensor gradient, bool for_pixels, bool for_nodes, {_ARGUMENTS}) -> Tensor[]",
     _backward,

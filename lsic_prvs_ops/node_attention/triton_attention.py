@@ -64,7 +64,9 @@ def attend_kernel(
     mixed = tl.zeros((BLOCK_PIXELS, BLOCK_CHANNELS), tl.float32)
     for block in range(tl.cdiv(nodes, BLOCK_NODES)):
         row, real = _real_nodes(node_mask, sample, block, nodes, BLOCK_NODES)
-        scores = _dot_with_nodes(pixels, keys, sample, pixel, row, real, area, CHANNELS, LAYOUT, PRECISION, BLOCK_CHANNELS)
+        scores = _dot_with_nodes(
+            pixels, keys, sample, pixel, row, real, area, CHANNELS, LAYOUT, PRECISION, BLOCK_CHANNELS
+        )
         largest, decay, weights = _advance_softmax(scores, real, largest)
         total = total * decay + tl.sum(weights, 1, keep_dims=True)
         table = _load_nodes(values, row, real, channel, CHANNELS)
@@ -97,7 +99,17 @@ def attend_backward_kernel(
             for block in range(tl.cdiv(nodes, BLOCK_NODES)):
                 other_row, other_real = _real_nodes(node_mask, sample, block, nodes, BLOCK_NODES)
                 other_scores = _dot_with_nodes(
-                    pixels, keys, sample, pixel, other_row, other_real, area, CHANNELS, LAYOUT, PRECISION, BLOCK_CHANNELS
+                    pixels,
+                    keys,
+                    sample,
+                    pixel,
+                    other_row,
+                    other_real,
+                    area,
+                    CHANNELS,
+                    LAYOUT,
+                    PRECISION,
+                    BLOCK_CHANNELS,
                 )
                 of_others = _dot_with_nodes(
                     gradient, values, sample, pixel, other_row, other_real, area,
@@ -107,7 +119,9 @@ def attend_backward_kernel(
                 total = total * fading + tl.sum(others, 1, keep_dims=True)
                 mean = mean * fading + tl.sum(others * of_others, 1, keep_dims=True)
 
-        scores = _dot_with_nodes(pixels, keys, sample, pixel, row, real, area, CHANNELS, LAYOUT, PRECISION, BLOCK_CHANNELS)
+        scores = _dot_with_nodes(
+            pixels, keys, sample, pixel, row, real, area, CHANNELS, LAYOUT, PRECISION, BLOCK_CHANNELS
+        )
         of_weights = _dot_with_nodes(
             gradient, values, sample, pixel, row, real, area, CHANNELS, GRADIENT_LAYOUT, PRECISION, BLOCK_CHANNELS
         )

@@ -10,6 +10,7 @@ from lsic_prvs_ops.conv.arguments import Masks, Padding, Settings, prepare
 from lsic_prvs_ops.conv.function import convolve
 from lsic_prvs_ops.conv.geometry import SCHEMA, Geometry, Ints
 from lsic_prvs_ops.partial_conv import passes, reference
+from lsic_prvs_ops.partial_conv.runs import with_planes_for_runs
 from lsic_prvs_ops.partial_conv.window import Window, window_of
 from lsic_prvs_ops.runtime.custom_ops import define_op
 from lsic_prvs_ops.runtime.extensions import has_passes
@@ -33,7 +34,9 @@ def _count_windows(*arguments: Any) -> tuple[Tensor, Tensor]:
         raise ValueError("Masks must have one size, in one to three dimensions.")
     if not has_passes(masks[0].device):
         planes = reference.scale_and_gate(window._replace(masks=masks), torch.float32)
-        return planes[0].clone(memory_format=torch.contiguous_format), planes[1].clone(memory_format=torch.contiguous_format)
+        return planes[0].clone(memory_format=torch.contiguous_format), planes[1].clone(
+            memory_format=torch.contiguous_format
+        )
     scale, gate = _empty_planes(window)
     if len(masks) == 1 and masks[0].shape[1] == 1:
         coverage, weight = masks[0].float(), window.channels()
@@ -62,13 +65,17 @@ def partial_convolution(
 ) -> tuple[Tensor, Tensor]:
     """Every partial convolution: one to three dimensions, transposed or not."""
     problem, unbatched = prepare(input, mask, weight, bias, settings, is_partial=True)
-    window = window_of(problem, rule, per_channel)
     route = route_for("convolution", problem.weight)
+    if route != "reference" and (split := with_planes_for_runs(problem)) is not problem:
+        problem, per_channel = split, True
+    window = window_of(problem, rule, per_channel)
     if route == "reference":
         scale, gate = reference.scale_and_gate(window, accumulation_dtype(problem.weight.dtype))
     else:
         scale, gate = count_windows_op(*window[:4], *window.geometry)
-    output = convolve(problem._replace(scale=scale, gate=None if bias is None else gate, scale_limit=window.scale_limit()), route)
+    output = convolve(
+        problem._replace(scale=scale, gate=None if bias is None else gate, scale_limit=window.scale_limit()), route
+    )
     return reference.finish(output, gate, unbatched)
 
 

@@ -55,7 +55,9 @@ class Window(NamedTuple):
         """The masks summed over each group's channels."""
         pairs = list(zip(self.masks, self.widths, strict=True))
         if self.groups() == 1:
-            planes = [m.to(dtype) * width if m.shape[1] == 1 else m.sum(1, keepdim=True, dtype=dtype) for m, width in pairs]
+            planes = [
+                m.to(dtype) * width if m.shape[1] == 1 else m.sum(1, keepdim=True, dtype=dtype) for m, width in pairs
+            ]
             return functools.reduce(torch.add, planes)
         batch = self.output_shape()[0]
         joined = torch.cat([mask.to(dtype).expand(batch, width, *mask.shape[2:]) for mask, width in pairs], dim=1)

@@ -49,4 +49,6 @@ def partial_conv_transpose2d(
     dilation: Ints = 1,
 ) -> tuple[Tensor, Tensor]:
     """Partial convolution's formula, where an output's window is the taps that reach it."""
-    return partial_convolution(input, mask, weight, bias, Settings(2, stride, padding, dilation, groups, output_padding))
+    return partial_convolution(
+        input, mask, weight, bias, Settings(2, stride, padding, dilation, groups, output_padding)
+    )

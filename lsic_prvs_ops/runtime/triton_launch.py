@@ -24,7 +24,9 @@ def _why_not_on(device: torch.device) -> str | None:
     if importlib.util.find_spec("triton") is None:
         return "Triton is not installed"
     if device.type != "cuda":
-        return None if os.environ.get("TRITON_INTERPRET") == "1" else "Triton runs on a CPU only with TRITON_INTERPRET=1"
+        return (
+            None if os.environ.get("TRITON_INTERPRET") == "1" else "Triton runs on a CPU only with TRITON_INTERPRET=1"
+        )
     if torch.version.hip is not None or torch.cuda.get_device_capability(device) < (8, 0):
         return "the Triton kernels need an NVIDIA GPU of compute capability 8.0 or later"
     return None

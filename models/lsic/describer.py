@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lsic_prvs_ops.models.images import channels_last
+from lsic_prvs_ops.models.images import laid_out_for
 from lsic_prvs_ops.models.lsic.blocks import SLOPE
 from lsic_prvs_ops.models.lsic.graph import PADDING
 from lsic_prvs_ops.partial_conv.module import PartialConv2d
@@ -43,11 +43,13 @@ class Describer(nn.Module):
 
     def forward(self, image: Tensor, mask: Tensor, words: Tensor) -> Tensor:
         """-Σ log P(word | the words before it, the picture), as a mean over the batch: Eq. 12's context loss."""
-        small = channels_last(4 * F.adaptive_avg_pool2d(image, _SIDE) - 2)
+        small = laid_out_for(self, 4 * F.adaptive_avg_pool2d(image, _SIDE) - 2)
         known = (F.adaptive_avg_pool2d(mask, _SIDE) > 0.5).to(small.dtype)
         # Often blind to the surroundings while it learns, it comes to read the words from the hole.
         surroundings = F.dropout1d(self.surroundings(small, known).unsqueeze(1), 0.5, self.is_learning).squeeze(1)
         scene = self.to_scene(torch.cat([self.hole(small, 1 - known), surroundings], dim=1))
         grammar, _ = self.speaker(self.embedding(F.pad(words[:, :-1], (1, 0), value=PADDING)))
         logits = self.to_words(grammar * (1 + scene.unsqueeze(1)))
-        return F.cross_entropy(logits.flatten(0, 1).float(), words.flatten(), ignore_index=PADDING, reduction="sum") / len(words)
+        return F.cross_entropy(
+            logits.flatten(0, 1).float(), words.flatten(), ignore_index=PADDING, reduction="sum"
+        ) / len(words)

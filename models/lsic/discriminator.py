@@ -4,7 +4,7 @@ from torch import Tensor, nn
 from torch.nn.utils.parametrizations import spectral_norm
 
 from lsic_prvs_ops.conv.plain import Conv2d
-from lsic_prvs_ops.models.images import channels_last
+from lsic_prvs_ops.models.images import laid_out_for
 from lsic_prvs_ops.models.lsic.blocks import SLOPE
 
 _WIDTHS = (32, 64, 128, 256)
@@ -19,10 +19,12 @@ class Discriminator(nn.Module):
         pairs = zip((3, *_WIDTHS), _WIDTHS, strict=False)
         self.layers = nn.Sequential(*(spectral_norm(Conv2d(a, b, 4, 2, 1, negative_slope=SLOPE)) for a, b in pairs))
         self.to_logits = spectral_norm(Conv2d(_WIDTHS[-1], 1, 3, padding=1))
-        self.projection = spectral_norm(nn.Linear(condition_channels, _WIDTHS[-1], bias=False)) if condition_channels else None
+        self.projection = (
+            spectral_norm(nn.Linear(condition_channels, _WIDTHS[-1], bias=False)) if condition_channels else None
+        )
 
     def forward(self, image: Tensor, condition: Tensor | None = None) -> Tensor:
-        features = self.layers(channels_last(2 * image - 1))
+        features = self.layers(laid_out_for(self, 2 * image - 1))
         logits = self.to_logits(features)
         if self.projection is None:
             return logits

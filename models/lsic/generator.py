@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from lsic_prvs_ops.conv.plain import Conv2d, ConvTranspose2d
 from lsic_prvs_ops.conv.reference import masked
-from lsic_prvs_ops.models.images import channels_last, check_image, composite, cropped_to, plane_of
+from lsic_prvs_ops.models.images import check_image, composite, cropped_to, laid_out_for, plane_of
 from lsic_prvs_ops.models.lsic.blocks import SLOPE, CoarseReasoning, FineReasoning, Nodes, ResidualBlock, WideContext
 from lsic_prvs_ops.models.lsic.graph import FIRST_WORD, PADDING, UNKNOWN, CaptionGraph, mean_node
 
@@ -65,11 +65,13 @@ class LSIC(nn.Module):
     def mean_initial_node(self, caption: CaptionGraph) -> Tensor:
         return mean_node(self.embedding(caption.words), caption.node_mask())
 
-    def forward(self, image: Tensor, mask: Tensor, caption: CaptionGraph | None, return_maps: bool = False) -> LSICOutput:
+    def forward(
+        self, image: Tensor, mask: Tensor, caption: CaptionGraph | None, return_maps: bool = False
+    ) -> LSICOutput:
         """Pixels are in [0, 1], and the mask is 1 where they are known. The rest has no effect."""
         check_image(image)
-        image, mask = channels_last(image), plane_of("mask", mask, image)
-        features, skips = channels_last(torch.cat([masked(2 * image - 1, mask), 1 - mask], dim=1)), []
+        image, mask = laid_out_for(self, image), plane_of("mask", mask, image)
+        features, skips = laid_out_for(self, torch.cat([masked(2 * image - 1, mask), 1 - mask], dim=1)), []
         for stage in self.encoder:
             features = stage(features)
             skips.append(features)
@@ -78,7 +80,9 @@ class LSIC(nn.Module):
             if caption is None or caption.words.shape != caption.heads.shape or len(caption.words) != len(image):
                 raise ValueError(f"The caption must be a CaptionGraph of two ({len(image)}, nodes) tensors.")
             words = self.embedding(caption.words)
-            features, nodes = self.coarse(skips.pop(), Nodes(words, caption.adjacency(words.dtype), caption.node_mask()))
+            features, nodes = self.coarse(
+                skips.pop(), Nodes(words, caption.adjacency(words.dtype), caption.node_mask())
+            )
         else:
             features = self.coarse(skips.pop())
         scales, attention = [self.to_images[0](features).sigmoid()], []

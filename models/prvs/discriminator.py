@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn.utils.parametrizations import spectral_norm
 
 from lsic_prvs_ops.conv.plain import Conv2d
-from lsic_prvs_ops.models.images import channels_last
+from lsic_prvs_ops.models.images import laid_out_for
 
 SMALLEST_SIDE = 24
 
@@ -17,11 +17,15 @@ class PatchDiscriminator(nn.Module):
         super().__init__()
         self.layers = nn.Sequential()
         for in_channels, out_channels, stride in ((2, 64, 2), (64, 128, 2), (128, 256, 2), (256, 512, 1), (512, 1, 1)):
-            conv = Conv2d(in_channels, out_channels, 4, stride, 1, bias=False, negative_slope=0.2 if out_channels > 1 else 1)
+            conv = Conv2d(
+                in_channels, out_channels, 4, stride, 1, bias=False, negative_slope=0.2 if out_channels > 1 else 1
+            )
             nn.init.normal_(conv.weight, std=0.02)
             self.layers.append(spectral_norm(conv))
 
     def forward(self, edges: Tensor, grey: Tensor) -> Tensor:
         if min(edges.shape[2:]) < SMALLEST_SIDE:
-            raise ValueError(f"The discriminator needs {SMALLEST_SIDE} pixels a side or more, not {tuple(edges.shape[2:])}.")
-        return self.layers(channels_last(torch.cat([edges, grey], dim=1)))
+            raise ValueError(
+                f"The discriminator needs {SMALLEST_SIDE} pixels a side or more, not {tuple(edges.shape[2:])}."
+            )
+        return self.layers(laid_out_for(self, torch.cat([edges, grey], dim=1)))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 from torch import Tensor, nn
 
 from lsic_prvs_ops.conv.plain import Conv2d
-from lsic_prvs_ops.models.images import channels_last, check_image, composite, plane_of
+from lsic_prvs_ops.models.images import check_image, composite, laid_out_for, plane_of
 from lsic_prvs_ops.models.norm import BatchNormActivation
 from lsic_prvs_ops.models.prvs import official as released_code
 from lsic_prvs_ops.models.prvs.attention import contextual_attention
@@ -44,7 +44,9 @@ class PRVS(nn.Module):
     def __init__(self, variant: str = "paper", ablation: str = "full") -> None:
         super().__init__()
         if variant not in VARIANTS or ablation not in ABLATIONS:
-            raise ValueError(f"Choose a variant from {VARIANTS} and an ablation from {ABLATIONS}, not {variant!r} and {ablation!r}.")
+            raise ValueError(
+                f"Choose a variant from {VARIANTS} and an ablation from {ABLATIONS}, not {variant!r} and {ablation!r}."
+            )
         self.variant, self.ablation = variant, ablation
         official, deconvolves = variant == "official", ablation != "baseline"
         self.draws_edges = ablation in ("pd+vsr", "full")
@@ -95,7 +97,7 @@ class PRVS(nn.Module):
     def forward(self, image: Tensor, mask: Tensor, edge: Tensor) -> PRVSOutput:
         """Pixels are in [0, 1], and the mask is 1 where they and the edges are known. The rest has no effect."""
         check_image(image)
-        image, mask = channels_last(image), plane_of("mask", mask, image)
+        image, mask = laid_out_for(self, image), plane_of("mask", mask, image)
         edges = {1: Masked(plane_of("edge map", edge, image), mask)}  # Those of the layers numbered 1, and then 2.
 
         def run(name: str, level: int, parts: Sequence[Masked]) -> Masked:

@@ -64,12 +64,18 @@ class PartialLayer(nn.Module):
 
 
 def down_layer(in_channels: int, out_channels: int, kernel_size: int) -> PartialLayer:
-    return PartialLayer(partial_conv(in_channels, out_channels, kernel_size, 2, False), BatchNormActivation(out_channels, RELU))
+    return PartialLayer(
+        partial_conv(in_channels, out_channels, kernel_size, 2, False), BatchNormActivation(out_channels, RELU)
+    )
 
 
 def up_layer(in_channels: int, out_channels: int, deconvolves: bool) -> PartialLayer:
     """Fig. 4: partial deconvolution, or the plain U-Net's nearest-neighbour enlargement."""
-    conv = PartialDeconv2d(in_channels, out_channels, bias=False) if deconvolves else partial_conv(in_channels, out_channels, 3, 1, False)
+    conv = (
+        PartialDeconv2d(in_channels, out_channels, bias=False)
+        if deconvolves
+        else partial_conv(in_channels, out_channels, 3, 1, False)
+    )
     return PartialLayer(conv, BatchNormActivation(out_channels, LEAKY), enlarges=not deconvolves)
 
 

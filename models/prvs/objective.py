@@ -8,7 +8,7 @@ from torch import Tensor
 
 from lsic_prvs_ops.gram.module import GramStyleLoss
 from lsic_prvs_ops.models import adversarial
-from lsic_prvs_ops.models.images import channels_last
+from lsic_prvs_ops.models.images import laid_out_for
 from lsic_prvs_ops.models.objective import Batch, Objective, Stage
 from lsic_prvs_ops.models.prvs.discriminator import PatchDiscriminator
 from lsic_prvs_ops.models.prvs.generator import PRVS
@@ -53,7 +53,7 @@ class PRVSObjective(Objective):
             self.generator.freeze_encoder_statistics()
 
     def forward(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
-        image, mask = channels_last(batch["image"]), batch["mask"]
+        image, mask = laid_out_for(self, batch["image"]), batch["mask"]
         output = self.generator(image, mask, batch["known_edges"])
         error, fill = (output.image - image).abs(), output.composite * (1 - mask)
         losses = {
@@ -68,8 +68,10 @@ class PRVSObjective(Objective):
 
     def _feature_losses(self, image: Tensor, *predictions: Tensor) -> dict[str, Tensor]:
         targets = self.vgg(image)
-        by_layer = list(zip(*(self.vgg(channels_last(prediction)) for prediction in predictions), strict=True))
-        distances = [F.l1_loss(found, target) for layer, target in zip(by_layer, targets, strict=True) for found in layer]
+        by_layer = list(zip(*(self.vgg(laid_out_for(self, prediction)) for prediction in predictions), strict=True))
+        distances = [
+            F.l1_loss(found, target) for layer, target in zip(by_layer, targets, strict=True) for found in layer
+        ]
         return {"style": self.style_loss(by_layer, targets), "perceptual": torch.stack(distances).sum()}
 
     def _edge_losses(self, edge_maps: tuple[Tensor, ...], edges: Tensor, grey: Tensor) -> dict[str, Tensor]:

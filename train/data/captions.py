@@ -45,7 +45,9 @@ class CaptionFiles:
         if captions is not None and not captions.is_dir():
             raise InputError(f"There is no folder {captions} to read captions from.")
         self.location, self.say = location, say
-        self.folder = captions or next((p for p in (location / "text_c10", location.parent / "text_c10") if p.is_dir()), None)
+        self.folder = captions or next(
+            (p for p in (location / "text_c10", location.parent / "text_c10") if p.is_dir()), None
+        )
         self._by_stem: dict[str, list[Path]] = {}
         for path in sorted(self.folder.rglob("*.[tT][xX][tT]")) if self.folder else ():
             self._by_stem.setdefault(path.stem, []).append(path)
@@ -59,7 +61,9 @@ class CaptionFiles:
 
         def of_classes(path: Path) -> Split:
             classes = set(read_lines(path))
-            return Split(Listing(Path(), (str(p) for p in photos if (file := self._file_of(p)) and file.parent.name in classes)))
+            return Split(
+                Listing(Path(), (str(p) for p in photos if (file := self._file_of(p)) and file.parent.name in classes))
+            )
 
         return of_classes(self.folder.parent / _REEDS_SPLITS[0]), of_classes(self.folder.parent / _REEDS_SPLITS[1])
 

@@ -49,7 +49,9 @@ def _paris(root: Path, photos: Path) -> Splits:
 def _birds(root: Path, index: Path) -> Splits:
     photos, is_training = _first_folder(root, "images"), dict(line.split() for line in read_lines(index))
     rows = [line.split(maxsplit=1) for line in read_lines(root / "images.txt")]
-    return Splits(*(Split(Listing(photos, (name for key, name in rows if is_training.get(key) == part))) for part in "10"))
+    return Splits(
+        *(Split(Listing(photos, (name for key, name in rows if is_training.get(key) == part))) for part in "10")
+    )
 
 
 def _flowers(root: Path, index: Path) -> Splits:

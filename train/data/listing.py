@@ -76,5 +76,7 @@ def list_images(location: Path, what: str) -> Listing:
     else:
         listing = Listing(location.parent, [location.name]) if is_image_name(location.name) else list_file(location)
     if len(listing) == 0:
-        raise InputError(f"There are no {what} in {location}. Give a folder with some of: {' '.join(sorted(SUFFIXES))}.")
+        raise InputError(
+            f"There are no {what} in {location}. Give a folder with some of: {' '.join(sorted(SUFFIXES))}."
+        )
     return listing

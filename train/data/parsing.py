@@ -40,7 +40,9 @@ def normalised(caption: str) -> str:
 
 
 def _too_long(text: str) -> InputError:
-    return InputError(f"A caption may have {MOST_WORDS} words and {MOST_CHARACTERS} characters. Shorten '{text[:50]}...'.")
+    return InputError(
+        f"A caption may have {MOST_WORDS} words and {MOST_CHARACTERS} characters. Shorten '{text[:50]}...'."
+    )
 
 
 @functools.cache
@@ -57,7 +59,9 @@ def load_parser(name: str) -> Any:
     except (OSError, AttributeError, ValueError):
         raise InputError(f"The spaCy pipeline {name} is not installed. Run: python -m spacy download {name}") from None
     if not parser.has_pipe("parser"):
-        raise InputError(f"The spaCy pipeline {name} has no dependency parser. Use one that has, such as en_core_web_sm.")
+        raise InputError(
+            f"The spaCy pipeline {name} has no dependency parser. Use one that has, such as en_core_web_sm."
+        )
     return parser
 
 

@@ -14,7 +14,9 @@ from lsic_prvs_ops.train.errors import InputError
 from lsic_prvs_ops.train.files import write_bytes
 
 MOST_PIXELS = 160_000_000
-SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm"})
+SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm"}
+)
 _TIFF = (".tif", ".tiff")
 _BITS_PER_SAMPLE = 258  # A TIFF tag.
 
@@ -79,7 +81,10 @@ def from_pillow(image: Image.Image) -> Photo:
 
 def read_photo(path: Path) -> Photo:
     try:
-        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning), Image.open(path) as image:
+        with (
+            warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
+            Image.open(path) as image,
+        ):
             if image.width * image.height > MOST_PIXELS:
                 raise Image.DecompressionBombError
             if _has_deep_colour(image):
@@ -87,7 +92,9 @@ def read_photo(path: Path) -> Photo:
             ImageOps.exif_transpose(image, in_place=True)
             return from_pillow(image)
     except Image.DecompressionBombError:
-        raise InputError(f"{path} has more than the limit of {MOST_PIXELS // 10**6} megapixels. Crop or shrink it.") from None
+        raise InputError(
+            f"{path} has more than the limit of {MOST_PIXELS // 10**6} megapixels. Crop or shrink it."
+        ) from None
     except (OSError, SyntaxError, ValueError, cv2.error) as error:
         raise InputError(f"{path} cannot be read as an image: {error}") from None
 
@@ -140,7 +147,9 @@ def write_photo(path: Path, photo: Photo) -> None:
     elif is_deep_colour and kind == "PNG":
         profile = [np.frombuffer(photo.profile, np.uint8)] if photo.profile else []
         reordered = photo.pixels[..., [2, 1, 0, 3][: len(photo.mode)]]
-        encoded.write(cv2.imencodeWithMetadata(suffix, reordered, [cv2.IMAGE_METADATA_ICCP] * len(profile), profile)[1].tobytes())
+        encoded.write(
+            cv2.imencodeWithMetadata(suffix, reordered, [cv2.IMAGE_METADATA_ICCP] * len(profile), profile)[1].tobytes()
+        )
     else:
         image = (photo if kind in ("PNG", "TIFF") else photo.narrowed()).to_pillow()
         if kind in ("JPEG", "PPM"):
@@ -153,5 +162,10 @@ def write_photo(path: Path, photo: Photo) -> None:
 def _in_rgb(photo: Photo) -> Photo:
     image = photo.to_pillow()
     if photo.profile:
-        image = ImageCms.profileToProfile(image, io.BytesIO(photo.profile), ImageCms.createProfile("sRGB"), outputMode="RGB") or image
+        image = (
+            ImageCms.profileToProfile(
+                image, io.BytesIO(photo.profile), ImageCms.createProfile("sRGB"), outputMode="RGB"
+            )
+            or image
+        )
     return from_pillow(image.convert("RGB"))

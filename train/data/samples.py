@@ -64,13 +64,18 @@ class Samples(Dataset[Sample]):
         """An unreadable file is replaced by a random other, and its error is passed on under "skipped"."""
         epoch, place = divmod(number, len(self.pictures))
         if epoch != self._epoch:
-            self._epoch, self._order = epoch, np.random.default_rng([self.seed, 0, epoch]).permutation(len(self.pictures))
+            self._epoch, self._order = (
+                epoch,
+                np.random.default_rng([self.seed, 0, epoch]).permutation(len(self.pictures)),
+            )
         index, random = int(self._order[place]), np.random.default_rng([self.seed, 1, number])
         skipped: list[str] = []
         while len(skipped) < _MOST_FAILURES_IN_A_ROW:
             try:
                 picture = self.pictures.picture(index, self.size, random if self.augments else None)
-                return sample_of(index, picture, self.holes(self.size, random), self.extras, random) | {"skipped": skipped}
+                return sample_of(index, picture, self.holes(self.size, random), self.extras, random) | {
+                    "skipped": skipped
+                }
             except InputError as error:
                 skipped.append(str(error))
                 index = int(random.integers(len(self.pictures)))
@@ -86,12 +91,16 @@ def collate(samples: Sequence[Sample]) -> Sample:
     skipped = [message for sample in samples for message in sample["skipped"]]
     if any("failed" in sample for sample in samples):
         return {"skipped": skipped, "failed": True}
-    return default_collate([{k: v for k, v in sample.items() if k != "skipped"} for sample in samples]) | {"skipped": skipped}
+    return default_collate([{k: v for k, v in sample.items() if k != "skipped"} for sample in samples]) | {
+        "skipped": skipped
+    }
 
 
 def tensors_of(batch: Sample, device: torch.device) -> dict[str, Tensor]:
     if "failed" in batch:
-        raise InputError(f"{_MOST_FAILURES_IN_A_ROW} files in a row could not be read. The last: {batch['skipped'][-1]}")
+        raise InputError(
+            f"{_MOST_FAILURES_IN_A_ROW} files in a row could not be read. The last: {batch['skipped'][-1]}"
+        )
     return {name: value.to(device, non_blocking=True) for name, value in batch.items() if isinstance(value, Tensor)}
 
 

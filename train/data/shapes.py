@@ -18,7 +18,11 @@ COLOURS = {
 }
 RADII = {"small": 0.12, "large": 0.22}  # As shares of the picture's side.
 _CORNERS = {"circle": 48, "square": 4, "triangle": 3}
-_TEMPLATES = ("a {size} {colour} {form}", "the {form} is {size} and {colour}", "this picture shows a {size} {form} that is {colour}")
+_TEMPLATES = (
+    "a {size} {colour} {form}",
+    "the {form} is {size} and {colour}",
+    "this picture shows a {size} {form} that is {colour}",
+)
 _TRAINING, _HELD_OUT = range(2000), range(2000, 2100)
 _SUBPIXEL_BITS = 4
 
@@ -48,9 +52,13 @@ class Shapes:
         backdrop = cv2.resize(own.integers(15, 90, (2, 2, 3), np.uint8), (size, size), interpolation=cv2.INTER_LINEAR)
         corners = _CORNERS[shape.form]
         angles = (np.arange(corners) + 0.5) * 2 * np.pi / corners
-        outline = (0.5 + own.uniform(-0.01, 0.01, 2) + RADII[shape.size] * np.stack([np.sin(angles), np.cos(angles)], 1)) * size
+        outline = (
+            0.5 + own.uniform(-0.01, 0.01, 2) + RADII[shape.size] * np.stack([np.sin(angles), np.cos(angles)], 1)
+        ) * size
         points = ((outline - 0.5) * 2**_SUBPIXEL_BITS).astype(np.int32)
-        cv2.fillConvexPoly(backdrop, points, [255 * value for value in COLOURS[shape.colour]], cv2.LINE_8, _SUBPIXEL_BITS)
+        cv2.fillConvexPoly(
+            backdrop, points, [255 * value for value in COLOURS[shape.colour]], cv2.LINE_8, _SUBPIXEL_BITS
+        )
         return backdrop.astype(np.float32) / 255
 
 

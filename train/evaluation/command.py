@@ -15,7 +15,7 @@ from rich.progress import track
 from rich.table import Table
 
 from lsic_prvs_ops.models import LSIC
-from lsic_prvs_ops.train.data.captions import CaptionFiles, Captioned
+from lsic_prvs_ops.train.data.captions import Captioned, CaptionFiles
 from lsic_prvs_ops.train.data.layouts import find_held_out
 from lsic_prvs_ops.train.data.mask_files import HOLE_COLOURS
 from lsic_prvs_ops.train.data.photo_files import Photo, check_writable, write_photo
@@ -41,17 +41,25 @@ _TELEA_RADIUS = 3
 def add_flags(parser: argparse.ArgumentParser) -> None:
     switch = argparse.BooleanOptionalAction
     parser.add_argument("--model", type=Path, required=True)
-    parser.add_argument("--data", type=Path, help="photos, or a data set, whose held-out part is used (LSIC's default: shapes)")
+    parser.add_argument(
+        "--data", type=Path, help="photos, or a data set, whose held-out part is used (LSIC's default: shapes)"
+    )
     parser.add_argument("--masks", help="a folder of masks, 'free-form' (PRVS's default) or 'centre' (LSIC's)")
     parser.add_argument("--hole", choices=HOLE_COLOURS, default="white", help="the colour of the hole in mask files")
     parser.add_argument("--size", type=int, help="the side of the central crop (default: the model's training size)")
-    parser.add_argument("--limit", type=int, default=10_000, help="the most photos to score, evenly spaced (default: 10000)")
+    parser.add_argument(
+        "--limit", type=int, default=10_000, help="the most photos to score, evenly spaced (default: 10000)"
+    )
     parser.add_argument("--convention", choices=CONVENTIONS, default="usual", help="for PSNR, SSIM and MAE")
     parser.add_argument("--lpips", action=switch, default=True)
     parser.add_argument("--inception-score", action=switch, help="default: on for LSIC")
-    parser.add_argument("--swap-colours", metavar="A,B,...", help="for LSIC: measure whether the fill follows the colour word")
+    parser.add_argument(
+        "--swap-colours", metavar="A,B,...", help="for LSIC: measure whether the fill follows the colour word"
+    )
     parser.add_argument("--json", type=Path, help="write the results here")
-    parser.add_argument("--grid", type=Path, help="write pictures here: the input, Telea's fill, the model's, the truth")
+    parser.add_argument(
+        "--grid", type=Path, help="write pictures here: the input, Telea's fill, the model's, the truth"
+    )
     parser.add_argument("--captions", type=Path, help="for LSIC: a text_c10 folder")
     parser.add_argument("--parser", help="for LSIC: the spaCy pipeline")
     parser.add_argument("--vgg", type=Path, help="VGG-16's weights, for LPIPS")
@@ -76,7 +84,9 @@ def run(flags: argparse.Namespace) -> None:
     rows = scorer.rows
     if flags.swap_colours and isinstance(model, LSIC):
         colours, are_shapes = flags.swap_colours.split(","), isinstance(data.pictures, Shapes)
-        report["control"], rows = measure_control(model, _examples(data, size, flags.limit), colours, flags.parser, are_shapes)
+        report["control"], rows = measure_control(
+            model, _examples(data, size, flags.limit), colours, flags.parser, are_shapes
+        )
         say(f"Control by the caption: {json.dumps(report['control'])}")
     if flags.json:
         write_bytes(flags.json, json.dumps(report, indent=2).encode())
@@ -95,7 +105,11 @@ def _check(flags: argparse.Namespace, model: Model, size: int) -> None:
     if flags.grid:
         check_writable(flags.grid)
     for target in (flags.json, flags.grid):
-        if target and target.exists() and any(source and target.samefile(source) for source in (flags.model, flags.data)):
+        if (
+            target
+            and target.exists()
+            and any(source and target.samefile(source) for source in (flags.model, flags.data))
+        ):
             raise InputError(f"Writing {target} would overwrite an input. Choose another name.")
 
 
@@ -155,7 +169,9 @@ class _Scorer:
             fills = {"model": _in_8_bits(fill(model, picture, hole, caption).rgb), "telea": _telea(picture, hole)}
             for method, filled in fills.items():
                 scores = pixel_metrics(picture, filled, self.flags.convention)
-                self.scores[band, method].append(scores | ({"lpips": self.lpips(picture, filled)} if self.lpips else {}))
+                self.scores[band, method].append(
+                    scores | ({"lpips": self.lpips(picture, filled)} if self.lpips else {})
+                )
                 if self.inception is not None:
                     self.logits[band, method].append(self.inception.logits(filled))
             if number < _GRID_ROWS and place == number % len(self.bands):
@@ -174,7 +190,9 @@ class _Scorer:
 def _print_table(report: dict[str, Any]) -> None:
     first = next(iter(report["bands"].values()))
     title = f"{first['photos']} photos at {report['size']}×{report['size']}, {report['convention']} convention"
-    table = Table("Hole", "Fill", *("IS" if name == "inception_score" else name.upper() for name in first["model"]), title=title)
+    table = Table(
+        "Hole", "Fill", *("IS" if name == "inception_score" else name.upper() for name in first["model"]), title=title
+    )
     for band, results in report["bands"].items():
         for method in ("model", "telea"):
             table.add_row(band, method, *(format(value, _FORMATS[name]) for name, value in results[method].items()))

@@ -23,7 +23,11 @@ def check_colours(colours: Sequence[str]) -> None:
 
 
 def measure_control(
-    model: LSIC, examples: Iterable[tuple[np.ndarray, Sequence[str]]], colours: Sequence[str], parser: str | None, are_shapes: bool
+    model: LSIC,
+    examples: Iterable[tuple[np.ndarray, Sequence[str]]],
+    colours: Sequence[str],
+    parser: str | None,
+    are_shapes: bool,
 ) -> tuple[dict[str, Any], list[list[np.ndarray]]]:
     """The share of fills whose mean colour is nearest to the one named, and each picture's fills.
 

@@ -32,7 +32,12 @@ def pixel_metrics(truth: np.ndarray, filled: np.ndarray, convention: str) -> dic
         similarity = structural_similarity(truth, filled, data_range=1, win_size=CONVENTIONS[convention])
         error = np.abs(truth - filled).sum() / max((truth + filled).sum(), 1e-12)
     psnr = _HIGHEST_PSNR if error == 0 else min(peak_signal_noise_ratio(truth, filled, data_range=1), _HIGHEST_PSNR)
-    return {"psnr": float(psnr), "ssim": float(similarity), "mae": float(error), "tv": float(255 * np.sqrt(steps).mean())}
+    return {
+        "psnr": float(psnr),
+        "ssim": float(similarity),
+        "mae": float(error),
+        "tv": float(255 * np.sqrt(steps).mean()),
+    }
 
 
 class Lpips:
@@ -46,7 +51,9 @@ class Lpips:
 
     @torch.no_grad()
     def __call__(self, truth: np.ndarray, filled: np.ndarray) -> float:
-        return self.network(*(as_tensor(image)[None].to(self.device) for image in (truth, filled)), normalize=True).item()
+        return self.network(
+            *(as_tensor(image)[None].to(self.device) for image in (truth, filled)), normalize=True
+        ).item()
 
 
 class Inception:

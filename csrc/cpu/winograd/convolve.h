@@ -44,7 +44,8 @@ class Convolve {
     const Scratch stages(Tiling::kStageFloats, threads);
     parallel_for(ceil_div(plan.tiles, batch), threads, [&](Index task, int worker) {
       const Range tiles = piece_of(plan.tiles, batch, task);
-      const Spectrum input = Spectrum::at(inputs[worker], sources, batch), output = Spectrum::at(outputs[worker], 1, batch);
+      const Spectrum input = Spectrum::at(inputs[worker], sources, batch),
+                     output = Spectrum::at(outputs[worker], 1, batch);
       for (Index source = 0; source < sources; ++source)
         Tiling::read_source(input.from(source), plan, source, tiles, stages[worker]);
       for (Index sink = 0; sink < sinks; ++sink) {

@@ -68,7 +68,8 @@ struct Plan {
   template <class Visit>
   void for_each_pair(Index source_block, Index sink_block, const Visit& visit) const {
     for (Index from = 0; from < source.phases(); ++from)
-      for (Index to = 0; to < sink.phases(); ++to) visit(source_block * source.phases() + from, sink_block * sink.phases() + to);
+      for (Index to = 0; to < sink.phases(); ++to)
+        visit(source_block * source.phases() + from, sink_block * sink.phases() + to);
   }
 
   // The kernel's tap at (y, x) of the stride-1 kernel that joins two segments, or -1 where that is 0.

@@ -46,18 +46,21 @@ LSIC_INLINE void combine_rows(Matrix stage, Matrix other, Index pixels, Index co
 void apply_factor(Matrix stage, const Tensor& factor, const Row& row, Range channels) {
   const Matrix factors = pixels_of(factor, row, channels.first);
   if (factors.column_stride != 0 && channels.count > 1)
-    return combine_rows(stage, factors, row.count, channels.count, [](auto value, auto by) { return masked(value, by); });
+    return combine_rows(stage, factors, row.count, channels.count,
+                        [](auto value, auto by) { return masked(value, by); });
   for (Index pixel = 0; pixel < row.count; ++pixel) {
     const float by = factors.at(pixel, 0);
     if (by == 1.0f) continue;  // As it is nearly everywhere, for masks and scales alike.
     float* values = stage.data + pixel * kBlock;
     Index c = 0;
-    for (; c + kLanes <= channels.count; c += kLanes) store_vec(values + c, masked(load_vec(values + c), broadcast(by)));
+    for (; c + kLanes <= channels.count; c += kLanes)
+      store_vec(values + c, masked(load_vec(values + c), broadcast(by)));
     for (; c < channels.count; ++c) values[c] = masked(values[c], by);
   }
 }
 
-void shift_and_activate(float* stage, const Tensor& bias, const Tensor& gate, float slope, const Row& row, Range channels) {
+void shift_and_activate(float* stage, const Tensor& bias, const Tensor& gate, float slope, const Row& row,
+                        Range channels) {
   alignas(64) float shifts[kBlock] = {};
   if (bias) copy({shifts, kBlock}, {bias.floats(channels.first), 0, bias.stride[0]}, 1, channels.count);
   float open = 1.0f;
@@ -84,8 +87,9 @@ void read_row(float* stage, const Image& image, Row row, Range channels) {
     const Matrix target = inside.from(0, column);
     copy(target, pixels_of(part.values, row, own.first), row.count, own.count);
     if (part.activated)
-      combine_rows(target, pixels_of(part.activated, row, own.first), row.count, own.count,
-                   [slope = image.slope](auto value, auto output) { return activation_gradient(value, output, slope); });
+      combine_rows(
+          target, pixels_of(part.activated, row, own.first), row.count, own.count,
+          [slope = image.slope](auto value, auto output) { return activation_gradient(value, output, slope); });
     if (part.factor) apply_factor(target, part.factor, row, own);
   });
 }

@@ -16,7 +16,8 @@ struct Tiles {
 
   // Calls visit(the start of a strip's first row, its tiles counted from tiles.first).
   template <class Visit>
-  static void for_each_strip(const Plan& plan, const Side& side, const Segment& segment, Range tiles, const Visit& visit) {
+  static void for_each_strip(const Plan& plan, const Side& side, const Segment& segment, Range tiles,
+                             const Visit& visit) {
     for (Index tile = tiles.first; tile < tiles.end();) {
       const Index across = tile % plan.tiles_across, line = tile / plan.tiles_across;
       const Index count = lesser(kStrip, lesser(plan.tiles_across - across, tiles.end() - tile));
@@ -41,7 +42,8 @@ struct Tiles {
     const Index channels = segment.channels.count;
     for_each_strip(plan, side, segment, tiles, [&](Row row, Range strip) {
       row.count = (strip.count - 1) * kSide + Transform::kIn;
-      if constexpr (Points == 1) return read_row(&spectrum.point(0).at(strip.first, 0), side.image, row, segment.channels);
+      if constexpr (Points == 1)
+        return read_row(&spectrum.point(0).at(strip.first, 0), side.image, row, segment.channels);
       for (int y = 0; y < Transform::kIn; ++y, row.y += side.step[0])
         read_row(stage + y * kStageRow, side.image, row, segment.channels);
       transform_columns<Transform>(stage, row.count, channels);

@@ -50,10 +50,12 @@ class WeightGradient {
     const Scratch stages(Tiling::kStageFloats, shares);
     parallel_for(shares, threads, [&](Index share, int) {
       const Range own = share_of(plan.tiles, shares, share);
-      const Spectrum input = Spectrum::at(inputs[share], 1, batch), gradient = Spectrum::at(gradients[share], sinks, batch);
+      const Spectrum input = Spectrum::at(inputs[share], 1, batch),
+                     gradient = Spectrum::at(gradients[share], sinks, batch);
       for (Index first = own.first; first < own.end(); first += batch) {
         const Range tiles{first, lesser(batch, own.end() - first)};
-        for (Index sink = 0; sink < sinks; ++sink) Tiling::read_sink(gradient.from(sink), plan, sink, tiles, stages[share]);
+        for (Index sink = 0; sink < sinks; ++sink)
+          Tiling::read_sink(gradient.from(sink), plan, sink, tiles, stages[share]);
         for (Index source = 0; source < sources; ++source) {
           Tiling::read_source(input, plan, source, tiles, stages[share]);
           const Index rows = plan.source.width(source);
@@ -70,7 +72,8 @@ class WeightGradient {
       const Spectrum total = sums(0, source, sink);
       for (Index share = 1; share < shares; ++share)
         for (int point = 0; point < kArea; ++point)
-          add(total.point(point), sums(share, source, sink).point(point), plan.source.width(source), plan.sink.width(sink));
+          add(total.point(point), sums(share, source, sink).point(point), plan.source.width(source),
+              plan.sink.width(sink));
       return total;
     });
   }
@@ -89,12 +92,14 @@ class WeightGradient {
 
     const Scratch sums(Spectrum::floats(kArea, 1, kBlock), threads);
     collect(plan, threads, [&](Index source, Index sink, int worker) {
-      const Spectrum sum = Spectrum::at(sums[worker], 1, kBlock), input = tiles_of(source), gradient = tiles_of(sources + sink);
+      const Spectrum sum = Spectrum::at(sums[worker], 1, kBlock), input = tiles_of(source),
+                     gradient = tiles_of(sources + sink);
       const Index rows = plan.source.width(source), columns = plan.sink.width(sink);
       for (int point = 0; point < kArea; ++point)
         for (Index first = 0; first < plan.tiles; first += kDepth)
-          multiply(sum.point(point), input.point(point).from(first, 0).transposed(), gradient.point(point).from(first, 0),
-                   rows, columns, lesser(kDepth, plan.tiles - first), add_unless(first == 0));
+          multiply(sum.point(point), input.point(point).from(first, 0).transposed(),
+                   gradient.point(point).from(first, 0), rows, columns, lesser(kDepth, plan.tiles - first),
+                   add_unless(first == 0));
       return sum;
     });
   }

@@ -32,13 +32,15 @@ class WeightBlock {
   void for_each_slice(const Visit& visit) const {
     const Tensor& weight = plan_.problem.weight;
     const Index area = plan_.kernel_area(), tap_stride = weight.stride[weight.size[3] > 1 ? 3 : 2];
-    const Index source_stride = weight.stride[plan_.reversed ? 0 : 1], sink_stride = weight.stride[plan_.reversed ? 1 : 0];
+    const Index source_stride = weight.stride[plan_.reversed ? 0 : 1],
+                sink_stride = weight.stride[plan_.reversed ? 1 : 0];
     float* corner = weight.floats() + sources_.first * source_stride + sinks_.first * sink_stride;
     if (source_stride == area * tap_stride) {
       visit(Matrix{buffer_, kBlock}, Matrix{corner, tap_stride, sink_stride}, sources_.count * area);
     } else if (source_stride == 1) {
       for (Index tap = 0; tap < area; ++tap)
-        visit(Matrix{buffer_ + tap * kBlock, area * kBlock}, Matrix{corner + tap * tap_stride, 1, sink_stride}, sources_.count);
+        visit(Matrix{buffer_ + tap * kBlock, area * kBlock}, Matrix{corner + tap * tap_stride, 1, sink_stride},
+              sources_.count);
     } else {
       for (Index source = 0; source < sources_.count; ++source)
         visit(Matrix{taps_of(source), kBlock}, Matrix{corner + source * source_stride, tap_stride, sink_stride}, area);
@@ -70,12 +72,13 @@ class Weights {
         Vec halfway[Taps][Points];
         LSIC_UNROLL for (int x = 0; x < Taps; ++x) {
           Vec column[Taps];
-          LSIC_UNROLL for (int y = 0; y < Taps; ++y) column[y] = offset_[y][x] < 0 ? Vec{} : load_vec(taps + offset_[y][x] + c);
+          LSIC_UNROLL for (int y = 0; y < Taps; ++y) column[y] =
+              offset_[y][x] < 0 ? Vec{} : load_vec(taps + offset_[y][x] + c);
           Transform::apply(column, halfway[x]);
         }
         LSIC_UNROLL for (int y = 0; y < Points; ++y)
-          apply_strided<Transform>(&spectrum.point(y * Points).at(source, c), spectrum.point_stride,
-                                   reinterpret_cast<const float*>(&halfway[0][y]), Points * kLanes);
+            apply_strided<Transform>(&spectrum.point(y * Points).at(source, c), spectrum.point_stride,
+                                     reinterpret_cast<const float*>(&halfway[0][y]), Points * kLanes);
       }
     }
   }
@@ -87,13 +90,13 @@ class Weights {
       for (Index c = 0; c < sinks_; c += kLanes) {
         Vec halfway[Taps][Points];
         LSIC_UNROLL for (int y = 0; y < Points; ++y)
-          apply_strided<Transform>(reinterpret_cast<float*>(&halfway[0][y]), Points * kLanes,
-                                   &spectrum.point(y * Points).at(source, c), spectrum.point_stride);
+            apply_strided<Transform>(reinterpret_cast<float*>(&halfway[0][y]), Points * kLanes,
+                                     &spectrum.point(y * Points).at(source, c), spectrum.point_stride);
         LSIC_UNROLL for (int x = 0; x < Taps; ++x) {
           Vec column[Taps];
           Transform::apply(halfway[x], column);
-          LSIC_UNROLL for (int y = 0; y < Taps; ++y)
-            if (offset_[y][x] >= 0) store_vec(taps + offset_[y][x] + c, column[y]);
+          LSIC_UNROLL for (int y = 0; y < Taps; ++y) if (offset_[y][x] >= 0)
+              store_vec(taps + offset_[y][x] + c, column[y]);
         }
       }
     }

@@ -1,0 +1,1 @@
+"""Times every interface beside plain PyTorch. Run `python -m benchmarks --help`."""

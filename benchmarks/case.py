@@ -1,0 +1,54 @@
+"""One comparison: several ways of doing the same work."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+Run = Callable[[], Sequence[Tensor]]  # Does the work, and returns the results that must agree.
+
+
+@dataclass(frozen=True)
+class Setup:
+    device: torch.device
+    dtype: torch.dtype
+    quick: bool  # Small shapes, to show that the benchmark runs.
+    compiles: bool
+    seed: int | None  # Draws fresh shapes in place of PRVS's and LSIC's.
+
+    def random(self, *shape: int, scale: float = 1.0) -> Tensor:
+        return (scale * torch.randn(shape)).to(self.device, self.dtype)
+
+
+@dataclass
+class Case:
+    """Contestants named "best ..." compete to be the best PyTorch. One named "no mask" does other work."""
+
+    name: str
+    contestants: dict[str, Run]
+    operations: float = 0  # Of the direct algorithm.
+    least_bytes: float = 0
+    tolerance: float = 1e-4
+    resident_bytes: int = 0  # Held between runs by each contestant: weights and optimiser state.
+
+
+Suite = Callable[[Setup], Iterable[Case]]
+
+
+def leaf(tensor: Tensor, channels_last: bool = False) -> Tensor:
+    layout = torch.channels_last if channels_last and tensor.dim() == 4 else torch.contiguous_format
+    return tensor.detach().clone(memory_format=layout).requires_grad_()
+
+
+def forward_and_backward(function: Callable[..., Tensor], tensors: Sequence[Tensor], channels_last: bool) -> Run:
+    leaves, direction = [leaf(tensor, channels_last) for tensor in tensors], []
+
+    def run() -> Sequence[Tensor]:
+        output = function(*leaves)
+        if not direction:
+            values = torch.randn(output.shape, generator=torch.Generator().manual_seed(0))
+            direction.append(torch.empty_like(output).copy_(values).detach())
+        return output.detach(), *torch.autograd.grad(output, leaves, direction[0])
+
+    return run

@@ -1,0 +1,116 @@
+"""Times contestants in turn, so that a noisy machine treats them alike, and measures their peak memory."""
+
+import ctypes
+import functools
+import threading
+import time
+from collections.abc import Callable, Mapping
+
+import torch
+import torch.nn.functional as F
+
+from benchmarks.case import Run
+
+_FEWEST_ROUNDS, _MOST_ROUNDS, _SECONDS_EACH = 3, 200, 0.5
+
+
+def seconds_of(run: Callable[[], object], device: torch.device) -> float:
+    wait = torch.cuda.synchronize if device.type == "cuda" else lambda: None
+    wait()
+    start = time.perf_counter()
+    run()
+    wait()
+    return time.perf_counter() - start
+
+
+def best_times(runs: Mapping[str, Callable[[], object]], device: torch.device, quick: bool = False) -> dict[str, float]:
+    """The least of at least three interleaved rounds. Warm the runs up first."""
+    best, start = dict.fromkeys(runs, float("inf")), time.perf_counter()
+    for done in range(1, _MOST_ROUNDS + 1):
+        for name, run in runs.items():
+            best[name] = min(best[name], seconds_of(run, device))
+        if quick or (done >= _FEWEST_ROUNDS and time.perf_counter() - start > _SECONDS_EACH * len(runs)):
+            break
+    return best
+
+
+def as_cuda_graph(run: Run) -> Callable[[], None]:
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        run()
+    with torch.cuda.graph(graph, stream=stream):
+        run()
+    return graph.replay
+
+
+class _MallocInfo(ctypes.Structure):
+    _fields_ = [
+        (name, ctypes.c_size_t)
+        for name in [
+            "arena",
+            "ordblks",
+            "smblks",
+            "hblks",
+            "hblkhd",
+            "usmblks",
+            "fsmblks",
+            "uordblks",
+            "fordblks",
+            "keepcost",
+        ]
+    ]
+
+
+def peak_bytes(run: Callable[[], object], device: torch.device) -> float:
+    """Above what was in use before. On a CPU it watches malloc, so the kernels' own scratch memory counts."""
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        run()
+        return torch.cuda.max_memory_allocated() - before
+    read = getattr(ctypes.CDLL(None), "mallinfo2", None)
+    if read is None:
+        run()
+        return float("nan")
+    read.restype = _MallocInfo
+    readings, finished = [], threading.Event()
+
+    def watch() -> None:
+        while not readings or not finished.wait(1e-4):
+            info = read()
+            readings.append(info.uordblks + info.hblkhd)
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    while not readings:
+        time.sleep(1e-4)
+    try:
+        run()
+    finally:
+        finished.set()
+        watcher.join()
+    return max(readings) - readings[0]
+
+
+@functools.cache
+def ceilings(device: torch.device, dtype: torch.dtype, quick: bool) -> tuple[float, float]:
+    """Operations a second in torch's convolution or matrix product, and bytes a second in a copy."""
+    side = 64 if quick else 8192 if device.type == "cuda" else 1024
+    matrix, buffer = (
+        torch.ones(side, side, device=device, dtype=dtype),
+        torch.ones(side, side, 32 if side < 8192 else 4, device=device),
+    )
+    image = torch.ones(side // 64, 256, 16, 16, device=device, dtype=dtype).contiguous(
+        memory_format=torch.channels_last
+    )
+    weight, copy = image.new_ones(256, 256, 3, 3).contiguous(memory_format=torch.channels_last), torch.ones_like(buffer)
+    runs: dict[str, Callable[[], object]] = {
+        "product": lambda: matrix @ matrix,
+        "convolution": lambda: F.conv2d(image, weight, padding=1),
+        "copy": lambda: copy.copy_(buffer),
+    }
+    times = best_times(runs, device, quick)
+    return max(
+        2 * side**3 / times["product"], 2 * 9 * 256 * image.numel() / times["convolution"]
+    ), 2 * buffer.nbytes / times["copy"]

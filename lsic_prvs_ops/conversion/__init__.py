@@ -1,0 +1,1 @@
+"""How convert() learns another project's layer, and what it turns that layer into."""

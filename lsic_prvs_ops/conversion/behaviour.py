@@ -1,0 +1,50 @@
+"""What a partial-convolution layer does when it is called in one way."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from torch import Tensor, nn
+
+from lsic_prvs_ops.conv.plain import plain_convolution, settings_of
+from lsic_prvs_ops.partial_conv.function import partial_convolution
+from lsic_prvs_ops.partial_conv.module import dense_mask
+
+Conv = nn.modules.conv._ConvNd
+
+
+class Call(NamedTuple):
+    mask: str  # "none", "plane" or "dense".
+    switches: tuple[bool, ...]  # The values of forward's further arguments, such as return_mask.
+
+
+class Behaviour(NamedTuple):
+    rule: str | None  # None for a plain convolution.
+    per_channel: bool
+    new_mask: str  # "absent" if the output comes alone; otherwise "none", "plane" or "dense".
+
+    def run(self, conv: Conv, input: Tensor, mask: Tensor | None) -> Any:
+        settings = settings_of(conv)
+        if self.rule is None:
+            output = plain_convolution(input, conv.weight, conv.bias, settings)
+            return output if self.new_mask == "absent" else (output, None)
+        output, planes = partial_convolution(input, mask, conv.weight, conv.bias, settings, self.rule, self.per_channel)
+        if self.new_mask == "absent":
+            return output
+        return output, dense_mask(planes, output, settings.axes) if self.new_mask == "dense" else planes
+
+
+class Findings(NamedTuple):
+    """All that the probes showed of a layer, and the state that they showed it in."""
+
+    conv: str  # The submodule that holds the weights; "" for the layer itself.
+    arguments: tuple[str, ...]  # forward's, by name: the input, the mask if it takes one, and then switches.
+    defaults: Mapping[str, Any]
+    behaviours: Mapping[Call, Behaviour]
+    flags: Mapping[str, bool]  # The layer's boolean attributes.
+    constants: Mapping[str, float]  # Its other state, such as an all-ones counting kernel.
+
+
+def mask_kind(mask: Tensor | None, conv: Conv) -> str:
+    if mask is None:
+        return "none"
+    return "plane" if mask.dim() < len(conv.kernel_size) + 1 or mask.shape[-len(conv.kernel_size) - 1] == 1 else "dense"

@@ -1,0 +1,218 @@
+"""Learns a layer's formula by running a copy of it. Neither its name nor its keys can tell."""
+
+import copy
+import inspect
+import itertools
+from collections import OrderedDict
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils import parametrize
+
+from lsic_prvs_ops.conversion.behaviour import Behaviour, Call, Conv, Findings, mask_kind
+from lsic_prvs_ops.partial_conv.window import RULES
+
+_TOLERANCE = 1e-4  # Room for float32's rounding and the epsilon in a layer's division.
+_MOST_SWITCHES = 2
+_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
+
+
+class Unreproducible(Exception):
+    """Its message is the reason for leaving a layer alone."""
+
+
+def learn(layer: nn.Module) -> Findings:
+    if "forward" in vars(layer):
+        raise Unreproducible("its forward method has been replaced on the instance")
+    others = [
+        name
+        for name, part in layer.named_children()
+        if not isinstance(part, Conv | nn.Identity) and name != "parametrizations"
+    ]
+    if others:
+        raise Unreproducible(f"it holds more than convolutions ({', '.join(others)})")
+    convs = [
+        name for name, part in [("", layer), *layer.named_children()] if isinstance(part, Conv) and not part.transposed
+    ]
+    if not convs:
+        raise Unreproducible("it has no nn.Conv1d, 2d or 3d from which to read a stride and a padding")
+    reasons = []
+    for name in convs:
+        try:
+            return _Probe(layer, name).findings()
+        except Unreproducible as reason:
+            reasons.append(reason)
+    raise reasons[0]
+
+
+def _arguments_of(layer: nn.Module) -> tuple[tuple[str, ...], dict[str, Any]]:
+    parameters = list(inspect.signature(layer.forward).parameters.values())
+    switches = parameters[2:]
+    is_simple = (
+        all(one.kind == one.POSITIONAL_OR_KEYWORD for one in parameters) and 0 < len(parameters) <= 2 + _MOST_SWITCHES
+    )
+    if not is_simple or not all(isinstance(one.default, bool) for one in switches):
+        raise Unreproducible("its forward method takes more than an input, a mask and switches")
+    return tuple(one.name for one in parameters), {
+        one.name: one.default for one in parameters if one.default is not one.empty
+    }
+
+
+def _copy_of(layer: nn.Module) -> nn.Module:
+    """In float32 and without hooks, so that probing has no effect outside the copy."""
+    replacements: dict[int, Any] = {}
+    for part in layer.modules():
+        replacements |= {id(getattr(part, name)): OrderedDict() for name in _HOOKS}
+        replacements |= {
+            id(value): value.detach().clone() for value in vars(part).values() if isinstance(value, Tensor)
+        }
+    return copy.deepcopy(layer, replacements).float()
+
+
+def _is_close(theirs: object, ours: Tensor | None) -> bool:
+    if ours is None or not isinstance(theirs, Tensor):
+        return theirs is ours
+    if theirs.shape[1:] != ours.shape[1:] or theirs.dtype != ours.dtype or len(theirs) not in (1, len(ours)):
+        return False
+    # Each sample by its own size, since dividing by a soft mask's count can make one far larger.
+    errors, sizes = (theirs - ours).abs().flatten(1).amax(1), ours.abs().flatten(1).amax(1)
+    return bool((errors <= _TOLERANCE * sizes).all())
+
+
+def _agree(theirs: object, ours: Any) -> bool:
+    if not isinstance(ours, tuple):
+        return _is_close(theirs, ours)
+    return type(theirs) is tuple and len(theirs) == 2 and all(map(_is_close, theirs, ours))
+
+
+class _Probe:
+    def __init__(self, layer: nn.Module, conv_name: str) -> None:
+        self.layer, self.conv_name = layer, conv_name
+        self.arguments, self.defaults = _arguments_of(layer)
+        self.random = torch.Generator().manual_seed(0)
+        try:
+            self.device = next(layer.parameters()).device
+            self.copy = _copy_of(layer)
+            self.conv: Any = self.copy.get_submodule(conv_name)
+            self._plant_weights()
+        except Exception as error:
+            raise Unreproducible(f"it could not be copied for probing ({type(error).__name__}: {error})") from error
+        axes = zip(self.conv.kernel_size, self.conv.dilation, self.conv.stride, strict=True)
+        self.spans = [dilation * (taps - 1) + 1 for taps, dilation, _ in axes]
+        self.size = [
+            span + 2 * stride + 1 + axis
+            for axis, (span, stride) in enumerate(zip(self.spans, self.conv.stride, strict=True))
+        ]
+
+    def _draw(self, *shape: int) -> Tensor:
+        return torch.rand(shape, generator=self.random, device="cpu", dtype=torch.float32).to(self.device)
+
+    def _plant_weights(self) -> None:
+        """Random ones, free of any reparametrisation, as zeros would hide a formula."""
+        conv, planted = self.conv, {}
+        for name in ("weight", "bias"):
+            tensor = getattr(conv, name)
+            planted[name] = (
+                None
+                if tensor is None
+                else nn.Parameter((self._draw(*tensor.shape) - 0.5) * (8 if name == "bias" else 1))
+            )
+        if parametrize.is_parametrized(conv):
+            conv.__class__ = type(conv).__bases__[0]
+            del conv.parametrizations
+        for name in [*vars(conv), *conv._parameters, *conv._buffers]:
+            if name in planted or name in (
+                f"{base}_{part}" for base in planted for part in ("g", "u", "v", "orig", "mask")
+            ):
+                delattr(conv, name)
+        for name, parameter in planted.items():
+            conv.register_parameter(name, parameter)
+
+    def _mask(self, kind: str) -> Tensor | None:
+        """One sample is 0/1 and one soft. Both have an empty window, and the soft one has windows that sum to under 1."""
+        if kind == "none":
+            return None
+        values = self._draw(2, self.conv.in_channels if kind == "dense" else 1, *self.size)
+        mask = torch.stack([values[0].round(), values[1] * (values[1] > 0.3)])
+        corner = tuple(slice(0, span + stride) for span, stride in zip(self.spans, self.conv.stride, strict=True))
+        mask[(..., *corner)] = 0
+        for step, value in enumerate((0.25, 0.3)):
+            mask[
+                (1, 0, *(span + stride - 1 - step for span, stride in zip(self.spans, self.conv.stride, strict=True)))
+            ] = value
+        return mask
+
+    def _theirs(self, input: Tensor, mask: Tensor | None, call: Call) -> Any:
+        # A layer may remember its last mask, and sets it aside only when the size changes.
+        state = dict(vars(self.copy))
+        try:
+            return self.copy.forward(
+                input.clone(), *[None if mask is None else mask.clone()][: len(self.arguments) - 1], *call.switches
+            )
+        finally:
+            vars(self.copy).update(state)
+
+    def _calls(self) -> Iterator[Call]:
+        kinds = ["none"] + (["plane"] + ["dense"] * (self.conv.in_channels > 1)) * (len(self.arguments) > 1)
+        for kind in kinds:
+            for switches in itertools.product((True, False), repeat=len(self.arguments[2:])):
+                yield Call(kind, switches)
+
+    def _behaviour(self, call: Call) -> Behaviour | None:
+        """None if the layer cannot be called in this way."""
+        input, mask = (8 * self._draw(2, self.conv.in_channels, *self.size) - 4).requires_grad_(), self._mask(call.mask)
+        try:
+            results = [self._theirs(input, mask, call) for _ in map(self.copy.train, (False, True))]
+        except Exception:
+            return None
+        new_mask = "absent"
+        if isinstance(results[0], tuple) and results[0]:
+            new_mask = mask_kind(results[0][-1], self.conv) if isinstance(results[0][-1], Tensor) else "none"
+        counts = (False,) if call.mask == "dense" else (False, True)
+        for rule, per_channel in [*itertools.product(RULES, counts), *[(None, False)] * (mask is None)]:
+            behaviour = Behaviour(rule, per_channel, new_mask)
+            ours = behaviour.run(self.conv, input, mask)
+            if all(_agree(theirs, ours) for theirs in results):
+                self._check_gradients(input, results[1], ours)
+                return behaviour
+        described = {"none": "no mask", "plane": "a one-plane mask", "dense": "a mask for each channel"}[call.mask]
+        raise Unreproducible(f"with {described}, its results match none of the rules {', '.join(RULES)}")
+
+    def _check_gradients(self, input: Tensor, *results: Any) -> None:
+        outputs = [result[0] if isinstance(result, tuple) else result for result in results]
+        leaves = [input, *(parameter for parameter in self.copy.parameters() if parameter.requires_grad)]
+        direction = self._draw(*outputs[0].shape)
+        if outputs[0].requires_grad:
+            theirs, ours = (
+                torch.autograd.grad(output, leaves, direction, materialize_grads=True) for output in outputs
+            )
+            if all((a - b).norm() <= 10 * _TOLERANCE * b.norm() for a, b in zip(theirs, ours, strict=True)):
+                return
+        raise Unreproducible("its outputs match a rule, but its gradients do not")
+
+    def findings(self) -> Findings:
+        behaviours = {call: found for call in self._calls() if (found := self._behaviour(call)) is not None}
+        if not behaviours:
+            raise Unreproducible("it failed on every probe")
+        if all(behaviour.rule is None for behaviour in behaviours.values()):
+            raise Unreproducible("it is a plain convolution")
+        for call, behaviour in list(behaviours.items()):
+            if call.mask == "dense":  # A layer that wants every channel's mask now takes one plane for them all too.
+                behaviours.setdefault(call._replace(mask="plane"), behaviour._replace(per_channel=True))
+        flags = {
+            name: value
+            for name, value in vars(self.layer).items()
+            if isinstance(value, bool) and name != "training" and name[0] != "_"
+        }
+        return Findings(self.conv_name, self.arguments, self.defaults, behaviours, flags, self._constants())
+
+    def _constants(self) -> dict[str, float]:
+        prefix = f"{self.conv_name}." if self.conv_name else ""
+        state = {
+            name: t
+            for name, t in self.copy.state_dict().items()
+            if name not in (f"{prefix}weight", f"{prefix}bias") and t.numel()
+        }
+        return {name: tensor.max().item() for name, tensor in state.items()}

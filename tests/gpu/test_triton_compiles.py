@@ -1,0 +1,34 @@
+"""A kernel can pass the interpreter and still fail to compile, or compile badly."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.routes import HAS_TRITON
+
+pytestmark = pytest.mark.skipif(not HAS_TRITON, reason="Triton is not installed")
+
+
+def compile_ahead(*flags):
+    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    command = [sys.executable, "-m", "tests.gpu.compile_ahead", *flags]
+    finished = subprocess.run(command, env=environment, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert finished.returncode == 0, finished.stdout + finished.stderr
+    return finished.stdout
+
+
+def test_every_kernel_compiles_without_faults():
+    results = [json.loads(line) for line in compile_ahead("--chips", "80", "90").splitlines()]
+    kernels = {"convolve", "weight_gradient", "pack", "attend", "attend_backward", "gram", "mix_channels"}
+    assert {(one["kernel"], one["chip"]) for one in results} == {
+        (f"{name}_kernel", chip) for name in kernels for chip in (80, 90)
+    }
+
+
+def test_new_image_sizes_need_no_new_kernels():
+    for_one_size, for_three = map(int, compile_ahead("--sizes").split())
+    assert for_three == for_one_size > 0

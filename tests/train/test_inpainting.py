@@ -1,0 +1,140 @@
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import lsic_prvs_ops as ops
+from lsic_prvs_ops.train import inpainting, regions
+from lsic_prvs_ops.train.data.photo_files import Photo, lossless_suffix, read_photo, write_photo
+from lsic_prvs_ops.train.filler import Fill
+from tests.train.commands import error_of, run
+from tests.train.test_files import KINDS, PROFILE
+
+HOLE = np.pad(np.ones((14, 20), bool), ((10, 16), (30, 14)))
+
+
+@pytest.fixture
+def files(photo, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Image.fromarray(photo).save("photo.png")
+    Image.fromarray(HOLE).save("mask.png")
+
+
+@pytest.mark.parametrize(("mode", "dtype"), KINDS)
+def test_all_but_the_hole_comes_back_bit_for_bit(mode, dtype, small_file, files, tmp_path):
+    random, results = np.random.default_rng(0), []
+    original = Photo(random.integers(0, np.iinfo(dtype).max, (*HOLE.shape, len(mode)), dtype), mode, PROFILE)
+    source, target = (tmp_path / f"{name}{lossless_suffix(original)}" for name in ("in", "out"))
+    for content in (0, 200):
+        original.pixels[HOLE] = content
+        write_photo(source, original)
+        run("inpaint", "--model", small_file, "--image", source, "--mask", "mask.png", "--out", target)
+        results.append(read_photo(target))
+    assert (results[0].mode, results[0].pixels.dtype, results[0].profile) == (mode, dtype, PROFILE)
+    np.testing.assert_array_equal(results[0].pixels[~HOLE], original.pixels[~HOLE])
+    np.testing.assert_array_equal(results[0].pixels, results[1].pixels)
+    assert results[0].pixels[HOLE].any()
+
+
+def test_python_call_boxes_and_command_agree(prvs_file, photo, files):
+    run(
+        "inpaint",
+        "--model",
+        prvs_file,
+        "--image",
+        "photo.png",
+        "--box",
+        "30,10,50,24",
+        "--out",
+        "out.png",
+        "--edges",
+        "edges.png",
+    )
+    model = ops.load_model(prvs_file).train()
+    filled, edges = ops.inpaint(model, photo, HOLE, return_edges=True)
+    assert model.training
+    assert len(np.unique(filled[HOLE])) > 3
+    np.testing.assert_array_equal(filled, Image.open("out.png"))
+    np.testing.assert_array_equal(edges, Image.open("edges.png"))
+    np.testing.assert_array_equal(
+        filled, ops.inpaint(model, Image.fromarray(photo), Image.fromarray(~HOLE), hole="black")
+    )
+    np.testing.assert_allclose(
+        ops.inpaint(model, np.where(HOLE[..., None], np.nan, photo / 255), HOLE) * 255, filled, atol=0.51
+    )
+    grown = (ops.inpaint(model, photo, HOLE, grow=3) != photo).any(2)
+    assert grown[7, 40]
+    assert not grown[6].any()
+
+
+def test_checkpoint_of_the_authors_code(photo, tmp_path):
+    from lsic_prvs_ops.models import PRVS
+
+    weights = {
+        name.replace("to_image", "output"): tensor for name, tensor in PRVS("official", "full").state_dict().items()
+    }
+    weights = {
+        name.replace("conv.conv", "conv").replace("conv.up", "deconv"): tensor for name, tensor in weights.items()
+    }
+    torch.save({"n_iter": 1, "generator": weights}, tmp_path / "g.pth", _use_new_zipfile_serialization=False)
+    assert ops.load_model(tmp_path / "g.pth").variant == "official"
+
+
+def test_large_photo_is_worked_on_around_its_holes(prvs_file, monkeypatch):
+    seen = []
+
+    def flat_fill(model, rgb, hole, caption):
+        seen.append(hole.shape)
+        return Fill(np.ones_like(rgb), None)
+
+    monkeypatch.setattr(inpainting, "fill", flat_fill)
+    hole = np.zeros((2000, 3000), bool)
+    hole[100:900, 100:1000] = hole[1500:1503] = hole[1990:, 2990:] = True
+    filled = ops.inpaint(prvs_file, np.zeros((2000, 3000), np.uint8), hole)
+    np.testing.assert_array_equal(filled, hole * 255)
+    assert len(seen) == 6
+    assert max(map(max, seen)) <= regions._LARGEST_CORE + 32
+
+
+def test_folder_with_a_mask_for_each_photo(small_file, files, tmp_path, capsys):
+    for name in ("photos/a/one.png", "photos/two.PNG", "photos/three.png", "masks/a/one.png", "masks/two.png"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy("photo.png" if name.startswith("photos") else "mask.png", name)
+    message = error_of("inpaint", "--model", small_file, "--image", "photos", "--mask", "masks", "--out", "out")
+    assert "1 of 3 photos were skipped" in message
+    assert "0 masks named three" in capsys.readouterr().out
+    assert sorted(path.relative_to(tmp_path).as_posix() for path in (tmp_path / "out").rglob("*.png")) == [
+        "out/a/one.png",
+        "out/two.png",
+    ]
+
+
+def test_bad_input(small_file, files, tmp_path):
+    common, before = ["inpaint", "--model", small_file, "--image", "photo.png"], (tmp_path / "photo.png").read_bytes()
+    (tmp_path / "link.png").symlink_to("photo.png")
+    Image.fromarray(HOLE.T).save("turned.png")
+    for out in ("photo.png", "link.png", "mask.png", "."):
+        assert "would overwrite the input" in error_of(*common, "--mask", "mask.png", "--out", out)
+    common += ["--out", "out.png"]
+    assert "mask is 40×64 but the photo is 64×40" in error_of(*common, "--mask", "turned.png")
+    assert "where the hole is" in error_of(*common)
+    assert "covers none" in error_of(*common, "--box", "100,0,120,10")
+    assert "whole photo" in error_of(*common, "--box", "0,0,100,100")
+    assert "reads no text" in error_of(*common, "--box", "0,0,9,9", "--text", "red")
+    assert "draws no edges" in error_of(*common, "--box", "0,0,9,9", "--edges", "edges.png")
+    assert (tmp_path / "photo.png").read_bytes() == before
+    assert not (tmp_path / "out.png").exists()
+
+
+def test_text(parser, lsic_file, photo, files, capsys):
+    common = ["inpaint", "--model", lsic_file, "--image", "photo.png", "--mask", "mask.png", "--out", "out.png"]
+    run(*common, "--text", "  A  RED flower. ")
+    np.testing.assert_array_equal(Image.open("out.png"), ops.inpaint(lsic_file, photo, HOLE, text="a red flower."))
+    assert (np.asarray(Image.open("out.png")) != ops.inpaint(lsic_file, photo, HOLE, text="a blue flower.")).any()
+    run(*common, "--text", "a crimson rose")
+    assert "does not know these words: crimson, rose" in capsys.readouterr().err
+    assert "--text" in error_of(*common)
+    assert "no words" in error_of(*common, "--text", "?!")
+    assert "128 words" in error_of(*common, "--text", "red " * 129)
