@@ -42,7 +42,8 @@ def leaf(tensor: Tensor, channels_last: bool = False) -> Tensor:
 
 
 def forward_and_backward(function: Callable[..., Tensor], tensors: Sequence[Tensor], channels_last: bool) -> Run:
-    leaves, direction = [leaf(tensor, channels_last) for tensor in tensors], []
+    leaves = [leaf(tensor, channels_last) for tensor in tensors]
+    direction: list[Tensor] = []
 
     def run() -> Sequence[Tensor]:
         output = function(*leaves)

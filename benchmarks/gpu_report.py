@@ -5,7 +5,6 @@ context. With no GPU it runs the same parts on the CPU at small sizes.
 """
 
 import argparse
-import os
 import subprocess
 import sys
 import time
@@ -46,7 +45,7 @@ def main() -> int:
             try:
                 code = subprocess.run(
                     [sys.executable, "-m", *arguments], stdout=log, stderr=log, cwd=Path(__file__).parents[1],
-                    env=os.environ | {"HF_HUB_OFFLINE": "1"}, timeout=allowed if torch.cuda.is_available() else None, check=False,
+                    timeout=allowed if torch.cuda.is_available() else None, check=False,
                 ).returncode  # fmt: skip
                 lines.append(f"{name}: " + ("passed" if code == 0 else f"FAILED, see {name}.log"))
             except subprocess.TimeoutExpired:

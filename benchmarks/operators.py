@@ -1,6 +1,6 @@
 """The four operators, forward and backward."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import torch
 import torch.nn.functional as F
@@ -50,7 +50,7 @@ def _convolution_case(setup: Setup, layer: Layer) -> Case:
         "textbook": forward_and_backward(lambda *tensors: given.textbook(*tensors)[0], given.tensors, False),
         **best_pytorch(setup, lambda _: lean, given.tensors),
         "no mask": forward_and_backward(
-            lambda *tensors: F.conv2d(*tensors, *settings), given.tensors, setup.device.type == "cuda"
+            lambda x, w, b: F.conv2d(x, w, b, *settings), given.tensors, setup.device.type == "cuda"
         ),
     }
     return Case(str(layer), contestants, 3 * layer.operations(), given.least_bytes())
@@ -156,17 +156,20 @@ def gram(setup: Setup) -> Iterator[Case]:
     return (_gram_case(setup, shape) for shape in shapes.features(setup, batch=5))
 
 
+def _scaling_cases(setup: Setup, size: int) -> Iterator[Case]:
+    weight, up, nodes = setup.random(64, 64, 3, 3), setup.random(64, 16, 4, 4), setup.random(1, WORDS, 64, scale=0.1)
+    image, mask = setup.random(1, 64, size, size), brush_masks(1, size).to(setup.device)
+    functions: dict[str, Callable[..., Tensor]] = {
+        "copy": torch.neg,
+        "partial convolution": lambda x: ops.functional.partial_conv2d(x, mask, weight, padding=1)[0],
+        "partial deconvolution": lambda x: ops.functional.partial_deconv2d(x, mask, weight, None, up)[0],
+        "node attention": lambda x: ops.functional.node_attention(x, nodes, nodes),
+        "Gram matrix": ops.functional.gram_matrix,
+    }
+    for name, function in functions.items():
+        yield Case(f"{name} {size}²", {"ours": forward_and_backward(function, [image], True)})
+
+
 def scaling(setup: Setup) -> Iterator[Case]:
     """Each operator, and a plain copy, at one size and at ten times its pixels."""
-    weight, up, nodes = setup.random(64, 64, 3, 3), setup.random(64, 16, 4, 4), setup.random(1, WORDS, 64, scale=0.1)
-    for size in (8,) if setup.quick else (256, 810):
-        image, mask = setup.random(1, 64, size, size), brush_masks(1, size).to(setup.device)
-        functions = {
-            "copy": lambda x: x.clone(),
-            "partial convolution": lambda x, m=mask: ops.functional.partial_conv2d(x, m, weight, padding=1)[0],
-            "partial deconvolution": lambda x, m=mask: ops.functional.partial_deconv2d(x, m, weight, None, up)[0],
-            "node attention": lambda x: ops.functional.node_attention(x, nodes, nodes),
-            "Gram matrix": ops.functional.gram_matrix,
-        }
-        for name, function in functions.items():
-            yield Case(f"{name} {size}²", {"ours": forward_and_backward(function, [image], True)})  # type: ignore[arg-type]
+    return (case for size in ((8,) if setup.quick else (256, 810)) for case in _scaling_cases(setup, size))

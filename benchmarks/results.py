@@ -24,7 +24,8 @@ def _hardware(device: torch.device) -> str:
         return torch.cuda.get_device_name(device)
     info = Path("/proc/cpuinfo")
     name = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    return f"{name[1] if name else platform.machine()}, {cpu_extension().instruction_set()}, {torch.get_num_threads()} threads"
+    threads = f"{torch.get_num_threads()} threads"
+    return ", ".join([name[1] if name else platform.machine(), cpu_extension().instruction_set(), threads])
 
 
 def _check_agreement(case: Case, setup: Setup) -> None:
@@ -79,7 +80,7 @@ def read(path: Path) -> list[Row]:
 
 
 def speed_ups(rows: list[Row]) -> dict[tuple[str, str], dict[str, float]]:
-    """For each suite and baseline, each case's baseline time over ours. Times under CUDA graphs count where there are any."""
+    """For each suite and baseline, each case's baseline time over ours, under CUDA graphs where there are any."""
     times: dict[tuple[str, str], dict[str, float]] = defaultdict(dict)
     for row in rows:
         own = times[row["suite"] + ("" if row["dtype"] == "float32" else f", {row['dtype']}"), row["case"]]
@@ -94,6 +95,7 @@ def speed_ups(rows: list[Row]) -> dict[tuple[str, str], dict[str, float]]:
 
 def summary(rows: list[Row]) -> str:
     return "\n".join(
-        f"{suite}: {geometric_mean(cases.values()):.2f}× {name} (from {min(cases.values()):.2f} to {max(cases.values()):.2f})"
+        f"{suite}: {geometric_mean(cases.values()):.2f}× {name} "
+        f"(from {min(cases.values()):.2f} to {max(cases.values()):.2f})"
         for (suite, name), cases in speed_ups(rows).items()
     )

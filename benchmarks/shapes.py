@@ -16,7 +16,8 @@ class Layer(NamedTuple):
     size: int
 
     def __str__(self) -> str:
-        return f"{self.in_channels}→{self.out_channels} {self.kernel}×{self.kernel}/{self.stride} {self.batch}×{self.size}²"
+        kernel = f"{self.kernel}×{self.kernel}/{self.stride}"
+        return f"{self.in_channels}→{self.out_channels} {kernel} {self.batch}×{self.size}²"
 
     def out_size(self) -> int:
         return math.ceil(self.size / self.stride)
@@ -64,7 +65,8 @@ def features(setup: Setup, batch: int) -> list[tuple[int, int, int, int]]:
 
 def assorted(setup: Setup) -> list[Layer]:
     """From tiny to middling, with no likeness to any model."""
-    draw, layers = random.Random(setup.seed or 0), []
+    draw = random.Random(setup.seed or 0)
+    layers: list[Layer] = []
     while len(layers) < (1 if setup.quick else 24):
         channels = [round(2 ** draw.uniform(0, 9)) for _ in range(2)]
         layer = Layer(

@@ -31,14 +31,14 @@ _WHOLE_MODEL_TOLERANCE = 2e-3
 
 
 def _step(setup: Setup, objective: Objective, batch: Callable[[], Batch], route: str, style: str = "eager") -> Run:
-    """The trainer's own step, on a copy of the objective. On a GPU the textbook one is in float32, as it is published."""
+    """The trainer's step, on a copy of the objective. On a GPU the textbook one is in float32, as published."""
     objective = as_textbook(objective) if style == "textbook" else copy.deepcopy(objective)  # type: ignore[assignment]
     stepper = Stepper(
         objective, setup.device, torch.float32 if style == "textbook" and setup.device.type == "cuda" else setup.dtype
     )
     stepper.enter_stage(objective.stage_at(0.6))
     if style in ("textbook", "NCHW"):
-        objective.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+        objective.to(memory_format=torch.contiguous_format)
     if style == "compiled":
         stepper.network = torch.compile(objective, dynamic=False)  # type: ignore[assignment]
 
@@ -89,7 +89,7 @@ def inference(setup: Setup) -> Iterator[Case]:
 
         return run
 
-    textbook, model = as_textbook(model), model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    textbook, model = as_textbook(model), model.to(memory_format=torch.channels_last)
     for size in (32,) if setup.quick else (256, 1024):
         batch = prvs_step("official", 1, size)[1]
         inputs = [batch[key].to(setup.device, setup.dtype) for key in ("image", "mask", "known_edges")]

@@ -33,7 +33,7 @@ class _UsualStyleLoss(nn.Module):
 
 def as_textbook(network: nn.Module) -> nn.Module:
     """A copy with the same weights. Run it on the reference route, where its plain layers are torch's."""
-    network = copy.deepcopy(network).to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    network = copy.deepcopy(network).to(memory_format=torch.contiguous_format)
     for layer in network.modules():
         if isinstance(layer, ops.PartialConv2d):
             layer.__class__ = _TextbookPartialConv  # type: ignore[assignment]

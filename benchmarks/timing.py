@@ -45,21 +45,15 @@ def as_cuda_graph(run: Run) -> Callable[[], None]:
 
 
 class _MallocInfo(ctypes.Structure):
-    _fields_ = [
-        (name, ctypes.c_size_t)
-        for name in [
-            "arena",
-            "ordblks",
-            "smblks",
-            "hblks",
-            "hblkhd",
-            "usmblks",
-            "fsmblks",
-            "uordblks",
-            "fordblks",
-            "keepcost",
-        ]
-    ]
+    """glibc's struct mallinfo2, with names for hblkhd and uordblks."""
+
+    _fields_ = (
+        ("before", ctypes.c_size_t * 4),
+        ("mapped", ctypes.c_size_t),
+        ("between", ctypes.c_size_t * 2),
+        ("in_heap", ctypes.c_size_t),
+        ("after", ctypes.c_size_t * 2),
+    )
 
 
 def peak_bytes(run: Callable[[], object], device: torch.device) -> float:
@@ -74,12 +68,13 @@ def peak_bytes(run: Callable[[], object], device: torch.device) -> float:
         run()
         return float("nan")
     read.restype = _MallocInfo
-    readings, finished = [], threading.Event()
+    readings: list[int] = []
+    finished = threading.Event()
 
     def watch() -> None:
         while not readings or not finished.wait(1e-4):
             info = read()
-            readings.append(info.uordblks + info.hblkhd)
+            readings.append(info.in_heap + info.mapped)
 
     watcher = threading.Thread(target=watch)
     watcher.start()

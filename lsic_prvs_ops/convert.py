@@ -1,7 +1,10 @@
 """Moves the partial convolutions of someone else's net onto our kernels."""
 
 import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import nn
@@ -27,7 +30,7 @@ class Report:
 
 
 def convert(model: nn.Module, plain: bool = False) -> Report:
-    """Converts in place each layer whose results our kernels reproduce. With `plain`, also nn.Conv2d and nn.ConvTranspose2d.
+    """Converts in place each layer whose results our kernels reproduce, and with `plain` torch's own 2d layers too.
 
     Layers stay the same objects, with the same parameters, state_dict, hooks and mode.
     """
@@ -41,7 +44,7 @@ def convert(model: nn.Module, plain: bool = False) -> Report:
             except Unreproducible as reason:
                 report.skipped[name] = str(reason)
             else:
-                layer.findings = findings  # type: ignore[assignment]
+                layer.findings = findings
                 change_class(layer, converted_class(own_class(layer)))
                 report.converted.append(name)
     if plain:
@@ -73,7 +76,17 @@ def _may_be_partial(layer: nn.Module) -> bool:
     return not any(hasattr(part, "findings") or hasattr(part, "return_mask") or _may_be_partial(part) for part in inner)
 
 
-def _learn_in_isolation(layer: nn.Module) -> object:
+@contextmanager
+def _without_tf32() -> Iterator[None]:
+    switch = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    previous, switch.fp32_precision = switch.fp32_precision, "ieee"
+    try:
+        yield
+    finally:
+        switch.fp32_precision = previous
+
+
+def _learn_in_isolation(layer: nn.Module) -> Any:
     """In full float32, whatever the caller has switched on, and with the random state put back."""
     device = next(layer.parameters(), torch.empty(0)).device
     if device.type == "meta":
@@ -83,7 +96,7 @@ def _learn_in_isolation(layer: nn.Module) -> object:
         torch.inference_mode(False),
         torch.enable_grad(),
         without_autocast(device),
-        torch.backends.cudnn.flags(enabled=False),
+        _without_tf32() if device.type == "cuda" else nullcontext(),
         use_route("reference"),
     ):
         return learn(layer)

@@ -149,7 +149,7 @@ def _results(call, module, tensors, rounding, dtype, device, layout):
 
 
 def assert_matches_reference(route, call, tensors, dtype=torch.float32, layout="contiguous", tf32=False):
-    """Holds call(ops.functional, *tensors), and the gradient of each tensor that requires one, to the float64 reference.
+    """Holds call(ops.functional, *tensors), and its gradients, to the float64 reference.
 
     At lower precision the limit is three times plain PyTorch's error, or one rounding if that happens to be exact.
     """

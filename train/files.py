@@ -1,6 +1,7 @@
 """Writing files so that a crash or a full disk never leaves half of one."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,15 +10,18 @@ from pathlib import Path
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a name to write to, which replaces `path` once it is whole and on the disk."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".partial-{path.name}")
+    # A folder, so that it also holds any temporary file of the writer's that a kill leaves behind.
+    workspace = path.with_name(f".partial-{path.name}")
+    workspace.mkdir(parents=True, exist_ok=True)
+    partial = workspace / path.name
     try:
         yield partial
+        partial.chmod(workspace.stat().st_mode & 0o666)  # As the umask says, whatever the writer chose.
         _flush(partial)
         partial.replace(path)
         _flush(path.parent)
     finally:
-        partial.unlink(missing_ok=True)
+        shutil.rmtree(workspace, ignore_errors=True)
 
 
 def write_bytes(path: Path, content: bytes) -> None:

@@ -74,13 +74,15 @@ def hole_for(photo: Photo, marked: np.ndarray | None, boxes: Sequence[Sequence[i
     if marked is not None and marked.shape != (height, width):
         turned = " It may have been drawn on the photo before its EXIF rotation." * (marked.shape == (width, height))
         raise InputError(
-            f"The mask is {marked.shape[1]}×{marked.shape[0]} but the photo is {width}×{height}.{turned} Make them match."
+            f"The mask is {marked.shape[1]}×{marked.shape[0]} but the photo is {width}×{height}."
+            f"{turned} Make them match."
         )
     hole = np.zeros((height, width), bool) if marked is None else marked.copy()
     for left, top, right, bottom in boxes:
         if not (max(left, 0) < min(right, width) and max(top, 0) < min(bottom, height)):
             raise InputError(
-                f"The box {left},{top},{right},{bottom} (left, top, right, bottom) covers none of a {width}×{height} photo."
+                f"The box {left},{top},{right},{bottom} (left, top, right, bottom) "
+                f"covers none of a {width}×{height} photo."
             )
         hole[max(top, 0) : bottom, max(left, 0) : right] = True
     if grow < 0:

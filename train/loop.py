@@ -189,8 +189,9 @@ class Run:
             for note in self.recipe.notes:
                 say(note)
             say(
-                f"Training {self.recipe.name.upper()} on {len(self.recipe.training.pictures)} pictures at {options.size}×"
-                f"{options.size}, on {self.device} in {precision}, from step {self.step} to {options.steps}, in {self.folder.path}"
+                f"Training {self.recipe.name.upper()} on {len(self.recipe.training.pictures)} pictures "
+                f"at {options.size}×{options.size}, on {self.device} in {precision}, "
+                f"from step {self.step} to {options.steps}, in {self.folder.path}"
             )
 
     def _sign_off(self) -> None:

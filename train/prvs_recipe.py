@@ -1,5 +1,6 @@
 """How PRVS is trained: its options, its data and its pictures."""
 
+import math
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from torch import Tensor
 from lsic_prvs_ops.models import PRVS
 from lsic_prvs_ops.models.objective import Batch
 from lsic_prvs_ops.models.prvs.discriminator import SMALLEST_SIDE
-from lsic_prvs_ops.models.prvs.objective import PRVSObjective
+from lsic_prvs_ops.models.prvs.objective import LOSS_WEIGHTS, LossWeights, PRVSObjective
 from lsic_prvs_ops.models.vgg import VGGFeatures
 from lsic_prvs_ops.train.data.edges import edges_of, grey_of
 from lsic_prvs_ops.train.data.layouts import Split, Splits, find_held_out, find_photos
@@ -38,12 +39,25 @@ class PRVSOptions(Options):
     variant: Annotated[Literal["paper", "official"], "'official' is the authors' released network and losses"] = "paper"
     ablation: Annotated[Literal["baseline", "pd", "pd+vsr", "full"], "a column of the paper's Table 2"] = "full"
     fine_tuning: Annotated[float, "the share of the steps, at the end, that is fine-tuning"] = 0.33
+    loss_weights: Annotated[str | None, "changes to the variant's weights, such as style=0,tv=0.1"] = None
     vgg: Annotated[Path | None, "VGG-16's weights (default: timm/vgg16.tv_in1k from Hugging Face)"] = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not 0 <= self.fine_tuning <= 1:
             raise InputError(f"--fine-tuning must be from 0 to 1, but is {self.fine_tuning}.")
+
+    def weights(self) -> LossWeights:
+        changes = [pair.partition("=") for pair in (self.loss_weights or "").replace(",", " ").split()]
+        try:
+            weights = LOSS_WEIGHTS[self.variant]._replace(**{name: float(value) for name, _, value in changes})
+            if all(0 <= weight < math.inf for weight in weights):
+                return weights
+        except (TypeError, ValueError):
+            pass
+        raise InputError(
+            f"--loss-weights takes NAME=NUMBER pairs, none negative, for {', '.join(LossWeights._fields)}."
+        )
 
     def smallest_size(self) -> int:
         return 2 * SMALLEST_SIDE  # The discriminator also judges the half-size edges.
@@ -72,7 +86,9 @@ class PRVSRecipe(Recipe):
             vgg = VGGFeatures.from_torchvision(weights)
         except ValueError as error:
             raise InputError(f"{options.vgg}: {error}") from None
-        self.objective = PRVSObjective(PRVS(options.variant, options.ablation), vgg, options.fine_tuning)
+        self.objective = PRVSObjective(
+            PRVS(options.variant, options.ablation), vgg, options.fine_tuning, options.weights()
+        )
         self.start_from(first_model)
 
     def _photos(self, options: PRVSOptions) -> Splits:

@@ -38,7 +38,7 @@ class Regions:
     def __init__(self, hole: np.ndarray, trained_size: int) -> None:
         self.hole, self.trained_size = hole, trained_size
         padded = np.pad(hole, [(0, -size % _CELL) for size in hole.shape])
-        cells = padded.reshape(padded.shape[0] // _CELL, _CELL, -1, _CELL).any((1, 3)).astype(np.uint8)
+        cells = np.asarray(padded.reshape(len(padded) // _CELL, _CELL, -1, _CELL).any((1, 3)), np.uint8)
         reach = 2 * math.ceil(trained_size / 4 / _CELL) + 1  # Holes that would share their context are one group.
         self._count, labels = cv2.connectedComponents(cv2.dilate(cells, np.ones((reach, reach), np.uint8)))
         self._labels = labels * cells

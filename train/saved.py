@@ -73,7 +73,7 @@ def save_model(model: Model, path: str | Path, size: int = 256) -> None:
 
 def load_model(path: str | Path) -> Model:
     """Opens a model or checkpoint of ours, or a generator checkpoint of the PRVS authors' code, in eval mode."""
-    return _read_model(Path(path)).to(memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+    return _read_model(Path(path)).to(memory_format=torch.channels_last).eval()
 
 
 def _read_model(path: Path) -> Model:

@@ -7,10 +7,13 @@ namespace lsic {
 
 #if defined(LSIC_FOR_GPU)
 constexpr int kPacket = 8;  // One 16-byte access in half precision, two in float32.
+constexpr int kWidestAlignment = 16;
 #else
 constexpr int kPacket = 16;
+constexpr int kWidestAlignment = 1;  // A CPU's vector accesses need none.
 #endif
 
+// Entries past the end of a run are loaded as 0.
 struct Packet {
   float at[kPacket];
 };
@@ -28,7 +31,7 @@ struct Extent {
 };
 
 template <class Stored>
-struct alignas(sizeof(Stored) * kPacket < 16 ? sizeof(Stored) * kPacket : 16) Aligned {
+struct alignas(greater(alignof(Stored), lesser(sizeof(Stored) * kPacket, kWidestAlignment))) Aligned {
   Stored at[kPacket];
 
   LSIC_INLINE static bool fits(const Stored* first, Index step, int count) {
@@ -36,61 +39,66 @@ struct alignas(sizeof(Stored) * kPacket < 16 ? sizeof(Stored) * kPacket : 16) Al
   }
 };
 
+#if defined(LSIC_FOR_GPU)
 template <class Stored>
-LSIC_INLINE Packet load_run(const Stored* first, Index step, int count) {
-  Packet packet;
+using WholeRun = Aligned<Stored>;  // Copying it whole is what makes the access a wide one.
+#else
+template <class Stored>
+using WholeRun = const Aligned<Stored>&;
+#endif
+
+// Packets are filled in place: a CPU stalls when it reloads as one vector what it copied in pieces.
+template <class Stored>
+LSIC_INLINE void load_run(Packet& packet, const Stored* first, Index step, int count) {
   if (Aligned<Stored>::fits(first, step, count)) {
-    const auto whole = *reinterpret_cast<const Aligned<Stored>*>(first);
+    const WholeRun<Stored> whole = *reinterpret_cast<const Aligned<Stored>*>(first);
     for (int i = 0; i < kPacket; ++i) packet.at[i] = widen(whole.at[i]);
   } else if (step == 0) {
     const float value = widen(*first);
-    for (int i = 0; i < kPacket; ++i) packet.at[i] = value;
+    for (int i = 0; i < kPacket; ++i) packet.at[i] = i < count ? value : 0.0f;
   } else {
     for (int i = 0; i < kPacket; ++i) packet.at[i] = i < count ? widen(first[i * step]) : 0.0f;
   }
-  return packet;
 }
 
 template <class Stored>
 LSIC_INLINE void store_run(Stored* first, Index step, int count, const Packet& packet) {
-  Aligned<Stored> whole;
-  for (int i = 0; i < kPacket; ++i) narrow(packet.at[i], whole.at[i]);
   if (Aligned<Stored>::fits(first, step, count)) {
+    Aligned<Stored> whole;
+    for (int i = 0; i < kPacket; ++i) narrow(packet.at[i], whole.at[i]);
     *reinterpret_cast<Aligned<Stored>*>(first) = whole;
   } else {
     for (int i = 0; i < kPacket; ++i)
-      if (i < count) first[i * step] = whole.at[i];
+      if (i < count) narrow(packet.at[i], first[i * step]);
   }
 }
 
-LSIC_INLINE Packet load(const Tensor& tensor, const Place& place) {
+LSIC_INLINE void load(Packet& packet, const Tensor& tensor, const Place& place) {
   const Index first = tensor.offset(place.sample, place.channel, place.pixel);
   const Index step = place.along_channels ? tensor.stride[1] : tensor.stride[2];
-  switch (tensor.dtype) {
-    case Dtype::Float32:
-      return load_run(static_cast<const float*>(tensor.data) + first, step, place.count);
-    case Dtype::Float16:
-      return load_run(static_cast<const Float16*>(tensor.data) + first, step, place.count);
-    case Dtype::BFloat16:
-      return load_run(static_cast<const BFloat16*>(tensor.data) + first, step, place.count);
-    default:
-      return load_run(static_cast<const std::uint8_t*>(tensor.data) + first, step, place.count);
-  }
+  if (tensor.dtype == Dtype::Float32)
+    load_run(packet, static_cast<const float*>(tensor.data) + first, step, place.count);
+  else if (tensor.dtype == Dtype::Float16)
+    load_run(packet, static_cast<const Float16*>(tensor.data) + first, step, place.count);
+  else if (tensor.dtype == Dtype::BFloat16)
+    load_run(packet, static_cast<const BFloat16*>(tensor.data) + first, step, place.count);
+  else
+    load_run(packet, static_cast<const std::uint8_t*>(tensor.data) + first, step, place.count);
 }
 
 // Loads from a tensor that holds one plane for each group of the `channels` channels.
-LSIC_INLINE Packet load_grouped(const Tensor& planes, Place place, Index channels) {
-  if (planes.size[1] == channels) return load(planes, place);
-  const Index group_width = channels / planes.size[1];
-  if (!place.along_channels) {
+LSIC_INLINE void load_grouped(Packet& packet, const Tensor& planes, Place place, Index channels) {
+  if (planes.size[1] != channels) {
+    const Index group_width = channels / planes.size[1];
+    if (place.along_channels) {
+      for (int i = 0; i < kPacket; ++i)
+        packet.at[i] =
+            i < place.count ? *planes.floats(place.sample, (place.channel + i) / group_width, place.pixel) : 0.0f;
+      return;
+    }
     place.channel /= group_width;
-    return load(planes, place);
   }
-  Packet packet;
-  for (int i = 0; i < kPacket; ++i)
-    packet.at[i] =
-        i < place.count ? *planes.floats(place.sample, (place.channel + i) / group_width, place.pixel) : 0.0f;
-  return packet;
+  load(packet, planes, place);
 }
 
 LSIC_INLINE void store(const Tensor& tensor, const Place& place, const Packet& packet) {

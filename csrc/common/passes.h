@@ -8,14 +8,14 @@
 namespace lsic {
 
 // Loads a gradient and, where `activated` is the activation's output, takes it back through that.
-LSIC_INLINE Packet load_through_activation(const Tensor& source, const Tensor& activated, float slope,
-                                           const Place& place) {
-  Packet values = load(source, place);
+LSIC_INLINE void load_through_activation(Packet& values, const Tensor& source, const Tensor& activated, float slope,
+                                         const Place& place) {
+  load(values, source, place);
   if (activated) {
-    const Packet outputs = load(activated, place);
+    Packet outputs;
+    load(outputs, activated, place);
     for (int i = 0; i < kPacket; ++i) values.at[i] = activation_gradient(values.at[i], outputs.at[i], slope);
   }
-  return values;
 }
 
 // target = activate(source * factor + bias * gate). With a mask as the factor it masks an input;
@@ -36,15 +36,19 @@ struct Rescale {
     const int count = static_cast<int>(lesser(kPacket, (along_channels ? channels : target.size[2]) - start));
     const Place place{sample, along_channels ? start : line, along_channels ? line : start, count, along_channels};
 
-    Packet values = load_through_activation(source, activated, slope, place);
+    Packet values;
+    load_through_activation(values, source, activated, slope, place);
     if (factor) {
-      const Packet factors = load_grouped(factor, place, channels);
+      Packet factors;
+      load_grouped(factors, factor, place, channels);
       for (int i = 0; i < kPacket; ++i) values.at[i] = masked(values.at[i], factors.at[i]);
     }
     if (bias) {
-      Packet shifts = load(bias, place);
+      Packet shifts;
+      load(shifts, bias, place);
       if (gate) {
-        const Packet gates = load_grouped(gate, place, channels);
+        Packet gates;
+        load_grouped(gates, gate, place, channels);
         for (int i = 0; i < kPacket; ++i) shifts.at[i] *= gates.at[i];
       }
       for (int i = 0; i < kPacket; ++i) values.at[i] += shifts.at[i];
@@ -87,12 +91,14 @@ struct BiasGradient {
   }
 
   LSIC_INLINE void add(Packet& total, const Place& place) const {
-    Packet values = load_through_activation(gradient, activated, slope, place);
+    Packet values;
+    load_through_activation(values, gradient, activated, slope, place);
     if (gate) {
-      const Packet gates = load_grouped(gate, place, sums.size[1]);
+      Packet gates;
+      load_grouped(gates, gate, place, sums.size[1]);
       for (int i = 0; i < kPacket; ++i) values.at[i] = masked(values.at[i], gates.at[i]);
     }
-    for (int i = 0; i < kPacket; ++i) total.at[i] += i < place.count ? values.at[i] : 0.0f;
+    for (int i = 0; i < kPacket; ++i) total.at[i] += values.at[i];
   }
 };
 

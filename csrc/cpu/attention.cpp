@@ -2,7 +2,7 @@
 #include <initializer_list>
 
 #include "cpu/kernels.h"
-#include "cpu/matrix.h"
+#include "cpu/lookahead.h"
 #include "cpu/parallel.h"
 
 namespace lsic::LSIC_ISA {
@@ -93,6 +93,10 @@ class Worker {
     const Range own = share_of(problem_.pixels.size[2], problem_.shares, share);
     for (Index first = own.first; first < own.end(); first += kPixels) {
       const Range block{first, lesser(kPixels, own.end() - first)};
+      const Range next{block.end(), lesser(kPixels, own.end() - block.end())};
+      ahead_.reset();
+      for (const Tensor* image : {&problem_.pixels, &problem_.gradient, &problem_.result})
+        if (*image) ahead_.add(rows_of(*image, next), next.count, channels_);
       const Matrix result = problem_.gradient ? backward(block) : forward(block);
       if (problem_.result) copy(rows_of(problem_.result, block), result, block.count, channels_);
     }
@@ -106,7 +110,7 @@ class Worker {
   Matrix forward(Range block) {
     weigh(block);
     if (nodes_ > 0)
-      multiply(pixels_, weights_.transposed(), values_.by_node, block.count, channels_, nodes_, Into::Add);
+      multiply(pixels_, weights_.transposed(), values_.by_node, block.count, channels_, nodes_, Into::Add, ahead_);
     return pixels_;
   }
 
@@ -117,11 +121,12 @@ class Worker {
     dot_with_nodes(score_gradients_, gradients_, values_, block.count);
     softmax_backward(score_gradients_, weights_, nodes_, block.count);
     if (problem_.key_sums) {
-      multiply(values_.gradient, weights_, gradients_, nodes_, channels_, block.count, Into::Add);
-      multiply(keys_.gradient, score_gradients_, pixels_, nodes_, channels_, block.count, Into::Add);
+      multiply(values_.gradient, weights_, gradients_, nodes_, channels_, block.count, Into::Add, ahead_);
+      multiply(keys_.gradient, score_gradients_, pixels_, nodes_, channels_, block.count, Into::Add, ahead_);
     }
     if (problem_.result)
-      multiply(gradients_, score_gradients_.transposed(), keys_.by_node, block.count, channels_, nodes_, Into::Add);
+      multiply(gradients_, score_gradients_.transposed(), keys_.by_node, block.count, channels_, nodes_, Into::Add,
+               ahead_);
     return gradients_;
   }
 
@@ -133,7 +138,7 @@ class Worker {
   }
 
   void dot_with_nodes(Matrix by_node, Matrix rows, const Table& table, Index count) {
-    multiply(products_, rows, table.by_channel, count, nodes_, channels_, Into::Overwrite);
+    multiply(products_, rows, table.by_channel, count, nodes_, channels_, Into::Overwrite, ahead_);
     copy_padded(by_node, products_.transposed(), nodes_, count);
   }
 
@@ -167,6 +172,7 @@ class Worker {
 
   const Attention& problem_;
   Index channels_, slots_, sample_ = 0, nodes_ = 0;
+  Lookahead ahead_;
   Table keys_, values_;
   Matrix pixels_, gradients_, products_, weights_, score_gradients_;
 };

@@ -1,6 +1,8 @@
 // The Gram matrix, from one triangle, and the one product of its backward pass.
+#include <initializer_list>
+
 #include "cpu/kernels.h"
-#include "cpu/matrix.h"
+#include "cpu/lookahead.h"
 #include "cpu/parallel.h"
 
 namespace lsic::LSIC_ISA {
@@ -25,17 +27,17 @@ struct Blocked {
 };
 
 // Adds to the upper triangle of `sums`, and to a little of the lower one beside the diagonal.
-void add_products(const Blocked& sums, const Blocked& stage, Index pixels, Into into) {
+void add_products(const Blocked& sums, const Blocked& stage, Index pixels, Into into, Lookahead& ahead) {
   constexpr Index kHalf = kBlock / 2;
   for (Index right = 0; right < stage.blocks(); ++right) {
     const Matrix columns = stage.block(right), diagonal = sums.block(right).from(right * kBlock, 0);
     const Index width = stage.width(right);
     for (Index left = 0; left < right; ++left)
       multiply(sums.block(right).from(left * kBlock, 0), stage.block(left).transposed(), columns, kBlock, width, pixels,
-               into);
+               into, ahead);
     for (Index corner = 0; corner < width; corner += kHalf)
       multiply(diagonal.from(corner, corner), columns.from(0, corner).transposed(), columns.from(0, corner),
-               lesser(kHalf, width - corner), width - corner, pixels, into);
+               lesser(kHalf, width - corner), width - corner, pixels, into, ahead);
   }
 }
 
@@ -51,11 +53,14 @@ void gram(const Tensor& gram, const Tensor& features, float scale, Index shares,
   parallel_for(batch * shares, threads, [&](Index task, int worker) {
     const Index sample = task / shares, share = task % shares;
     const Blocked stage{stages[worker], kPixels, channels};
+    const Matrix pixels = sample_of(features, sample).transposed();
     const Range own = share_of(features.size[2], shares, share);
     for (Index first = own.first; first < own.end(); first += kPixels) {
       const Index count = lesser(kPixels, own.end() - first);
-      stage.fill(sample_of(features, sample).transposed().from(first, 0), count);
-      add_products(sums(sample, share), stage, count, add_unless(first == own.first));
+      stage.fill(pixels.from(first, 0), count);
+      Lookahead ahead;
+      ahead.add(pixels.from(first + count, 0), lesser(kPixels, own.end() - first - count), channels);
+      add_products(sums(sample, share), stage, count, add_unless(first == own.first), ahead);
     }
   });
 
@@ -86,17 +91,22 @@ void mix_channels(const Tensor& result, const Tensor& features, const Tensor& ma
   parallel_for(features.size[0] * shares, threads, [&](Index task, int worker) {
     const Index sample = task / shares;
     const Blocked stage{stages[worker], kPixels, channels}, mixing{matrices[worker], channels, channels};
+    const Matrix mixed = sample_of(result, sample).transposed();
     const Matrix output{outputs[worker], kBlock};
     mixing.fill(sample_of(matrix, sample), channels);
+    const Matrix pixels = sample_of(features, sample).transposed();
     const Range own = share_of(features.size[2], shares, task % shares);
     for (Index first = own.first; first < own.end(); first += kPixels) {
       const Index count = lesser(kPixels, own.end() - first);
-      stage.fill(sample_of(features, sample).transposed().from(first, 0), count);
+      stage.fill(pixels.from(first, 0), count);
+      Lookahead ahead;
+      for (const Matrix& next : {pixels, mixed})
+        ahead.add(next.from(first + count, 0), lesser(kPixels, own.end() - first - count), channels);
       for (Index to = 0; to < stage.blocks(); ++to) {
         for (Index from = 0; from < stage.blocks(); ++from)
           multiply(output, stage.block(from), mixing.block(to).from(from * kBlock, 0), count, stage.width(to),
-                   stage.width(from), add_unless(from == 0));
-        copy(sample_of(result, sample).transposed().from(first, to * kBlock), output, count, stage.width(to));
+                   stage.width(from), add_unless(from == 0), ahead);
+        copy(mixed.from(first, to * kBlock), output, count, stage.width(to));
       }
     }
   });

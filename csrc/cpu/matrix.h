@@ -15,13 +15,16 @@ struct Matrix {
   float& at(Index row, Index column) const { return data[row * row_stride + column * column_stride]; }
 };
 
+class Lookahead;
+
 enum class Into { Overwrite, Add };
 
 inline Into add_unless(bool first) { return first ? Into::Overwrite : Into::Add; }
 
 // product (rows, columns) = left (rows, depth) x right (depth, columns). `left` may have any strides.
 // The other two have contiguous rows, which are read and written up to a whole number of vectors.
-void multiply(Matrix product, Matrix left, Matrix right, Index rows, Index columns, Index depth, Into into);
+void multiply(Matrix product, Matrix left, Matrix right, Index rows, Index columns, Index depth, Into into,
+              Lookahead& ahead);
 
 // Any strides; fast when either axis of each side is contiguous.
 void copy(Matrix target, Matrix source, Index rows, Index columns);

@@ -1,10 +1,12 @@
 // The matrix micro-kernel.
-#include "cpu/matrix.h"
+#include "cpu/lookahead.h"
 
 namespace lsic::LSIC_ISA {
 namespace {
 
 constexpr int kPanelVectors = kRegisters == 32 ? 4 : 2;
+
+constexpr int kMultipliesPerLine = 48;  // Vector multiplications in the time that memory takes to bring one line.
 
 // As many rows as leave registers for one row of `right` and one element of `left`.
 constexpr int most_rows(int vectors) { return static_cast<int>(lesser(8, (kRegisters - 1 - vectors) / vectors)); }
@@ -34,18 +36,21 @@ LSIC_INLINE void multiply_block(Matrix product, Matrix left, Matrix right, Index
 
 // Takes blocks of Rows rows, and hands over to smaller ones early enough that none is left very thin.
 template <int Rows, int Vectors>
-void multiply_panel(Matrix product, Matrix left, Matrix right, Index rows, Index depth, Into into) {
+void multiply_panel(Matrix product, Matrix left, Matrix right, Index rows, Index depth, Into into, Lookahead& ahead) {
   Index row = 0;
-  for (; rows - row > ceil_div(rows - row, Rows) * (Rows - 1); row += Rows)
+  for (; rows - row > ceil_div(rows - row, Rows) * (Rows - 1); row += Rows) {
+    ahead.fetch(ceil_div(depth * Rows * Vectors, kMultipliesPerLine));
     multiply_block<Rows, Vectors>(product.from(row, 0), left.from(row, 0), right, depth, into);
+  }
   if constexpr (Rows > 1)
     if (row < rows)
-      multiply_panel<Rows - 1, Vectors>(product.from(row, 0), left.from(row, 0), right, rows - row, depth, into);
+      multiply_panel<Rows - 1, Vectors>(product.from(row, 0), left.from(row, 0), right, rows - row, depth, into, ahead);
 }
 
 }  // namespace
 
-void multiply(Matrix product, Matrix left, Matrix right, Index rows, Index columns, Index depth, Into into) {
+void multiply(Matrix product, Matrix left, Matrix right, Index rows, Index columns, Index depth, Into into,
+              Lookahead& ahead) {
   for (Index column = 0; column < columns;) {
     const Index remaining = ceil_div(columns - column, kLanes);
     const Index vectors = remaining == 3 ? 3 : lesser(remaining, kPanelVectors);
@@ -53,7 +58,7 @@ void multiply(Matrix product, Matrix left, Matrix right, Index rows, Index colum
                        : vectors == 3           ? multiply_panel<most_rows(3), 3>
                        : vectors == 2           ? multiply_panel<most_rows(2), 2>
                                                 : multiply_panel<most_rows(1), 1>;
-    panel(product.from(0, column), left, right.from(0, column), rows, depth, into);
+    panel(product.from(0, column), left, right.from(0, column), rows, depth, into, ahead);
     column += vectors * kLanes;
   }
 }

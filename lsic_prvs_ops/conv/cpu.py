@@ -10,11 +10,14 @@ import torch
 from torch import Tensor
 
 from lsic_prvs_ops.conv import passes, winograd_costs
+from lsic_prvs_ops.conv.geometry import Geometry
 from lsic_prvs_ops.conv.problem import Convolution, Gradients, Needs
 from lsic_prvs_ops.runtime.extensions import cpu_extension
 from lsic_prvs_ops.runtime.pointers import CPU, Pointer, pointer
 from lsic_prvs_ops.runtime.routes import Refusal
 from lsic_prvs_ops.runtime.tensors import empty_like, format_of
+
+_WORK_FOR_THREADS = 500_000  # Fewer multiplications take less time than waking a thread does.
 
 
 class _Unknown(IntEnum):
@@ -26,17 +29,9 @@ class _Unknown(IntEnum):
 
 
 class _Image(NamedTuple):
-    parts: Sequence[Tensor]
-    factors: Sequence[Tensor | None]
-    activated: Tensor | None = None
-    slope: float = 1.0
-
-    def pointers(self, shape: Sequence[int]) -> tuple[list[tuple[Pointer | None, ...]], float]:
-        described = []
-        for part, factor in zip(self.parts, self.factors, strict=True):
-            own = (shape[0], part.shape[1] if len(self.parts) > 1 else shape[1], *shape[2:])
-            described.append(tuple(pointer(tensor, own, CPU) for tensor in (part, factor, self.activated)))
-        return described, self.slope
+    parts: list[tuple[Pointer | None, ...]]  # Each part's values, factor and activation's output.
+    slope: float
+    shape: Sequence[int]
 
 
 def declines(problem: Convolution) -> Refusal | None:
@@ -66,15 +61,23 @@ def forward(problem: Convolution) -> Tensor:
     dtype, problem = problem.weight.dtype, _in_float32(problem)
     output = problem.empty_output()
     unknown = _Unknown.FINE if problem.geometry.transposed else _Unknown.COARSE
-    outputs = _Image([output], [problem.scale], None, problem.slope)
-    _solve(unknown, problem, _Image(problem.inputs, problem.masks), outputs, problem.weight, problem.bias, problem.gate)
-    return output.to(dtype)
+    inputs = _image(problem.inputs, problem.masks, problem.inputs[0].shape)
+    outputs = _image([output], [problem.scale], output.shape, None, problem.slope)
+    bias, gate = (
+        pointer(problem.bias, output.shape[1:2], CPU),
+        pointer(problem.gate, (len(output), 1, *output.shape[2:]), CPU),
+    )
+    _solve(unknown, problem.geometry, inputs, outputs, problem.weight, bias, gate)
+    return _cast(output, dtype)
 
 
 def backward(problem: Convolution, gradient: Tensor, activated: Tensor | None, needs: Needs) -> Gradients:
     bias = passes.bias_gradient(gradient, problem.gate, activated, problem.slope) if needs.bias else None
     dtype, problem = problem.weight.dtype, _in_float32(problem)
-    outputs = _Image([gradient.float()], [problem.scale], _float(activated), problem.slope)
+    geometry, shape = problem.geometry, problem.inputs[0].shape
+    outputs = _image(
+        [_cast(gradient, torch.float32)], [problem.scale], gradient.shape, _float(activated), problem.slope
+    )
     inputs: list[Tensor | None] = [None] * len(problem.inputs)
     if any(needs.inputs):
         # Channels before the first wanted input and after the last are not computed.
@@ -82,47 +85,64 @@ def backward(problem: Convolution, gradient: Tensor, activated: Tensor | None, n
         span, widths = slice(wanted[0], wanted[-1] + 1), problem.widths()
         results = [empty_like(part) for part in problem.inputs[span]]
         weights = problem.weight_for(sum(widths[: span.start]), sum(widths[span]))
-        unknown = _Unknown.COARSE if problem.geometry.transposed else _Unknown.FINE
-        _solve(unknown, problem, _Image(results, problem.masks[span]), outputs, weights)
+        unknown = _Unknown.COARSE if geometry.transposed else _Unknown.FINE
+        _solve(unknown, geometry, _image(results, problem.masks[span], shape), outputs, weights)
         for index in wanted:
-            inputs[index] = results[index - span.start].to(dtype)
+            inputs[index] = _cast(results[index - span.start], dtype)
     weight = None
     if needs.weight:
         weight = empty_like(problem.weight)
-        _solve(_Unknown.WEIGHT, problem, _Image(problem.inputs, problem.masks), outputs, weight)
-        weight = weight.to(dtype)
+        _solve(_Unknown.WEIGHT, geometry, _image(problem.inputs, problem.masks, shape), outputs, weight)
+        weight = _cast(weight, dtype)
     return Gradients(inputs, weight, bias)
+
+
+def _image(
+    parts: Sequence[Tensor],
+    factors: Sequence[Tensor | None],
+    shape: Sequence[int],
+    activated: Tensor | None = None,
+    slope: float = 1.0,
+) -> _Image:
+    described = []
+    for part, factor in zip(parts, factors, strict=True):
+        own = (shape[0], part.shape[1], shape[2], shape[3])
+        described.append((pointer(part, own, CPU), pointer(factor, own, CPU), pointer(activated, own, CPU)))
+    return _Image(described, slope, shape)
 
 
 def _solve(
     unknown: _Unknown,
-    problem: Convolution,
+    geometry: Geometry,
     inputs: _Image,
     outputs: _Image,
     weight: Tensor,
-    bias: Tensor | None = None,
-    gate: Tensor | None = None,
+    bias: Pointer | None = None,
+    gate: Pointer | None = None,
 ) -> None:
-    geometry, shape = problem.geometry, problem.output_shape()
-    input_shape = (shape[0], weight.shape[0 if geometry.transposed else 1], *problem.inputs[0].shape[2:])
-    sides = [(inputs.pointers(input_shape), input_shape), (outputs.pointers(shape), shape)]
-    (fine, fine_shape), (coarse, coarse_shape) = reversed(sides) if geometry.transposed else sides
-    grid = coarse_shape[2:]
+    fine, coarse = (outputs, inputs) if geometry.transposed else (inputs, outputs)
+    grid = tuple(coarse.shape[2:])
     if unknown == _Unknown.FINE:
-        axes = zip(fine_shape[2:], geometry.stride, geometry.padding, strict=True)
+        axes = zip(fine.shape[2:], geometry.stride, geometry.padding, strict=True)
         grid = tuple(math.ceil((size + padding % stride) / stride) for size, stride, padding in axes)
+    values, transform = winograd_costs.cheapest_transform(weight.shape[2:], tuple(geometry.stride), fine.shape[0], grid)
+    is_tiny = values * math.prod(geometry.stride) * (weight.shape[0] + 16) * (weight.shape[1] + 16) < _WORK_FOR_THREADS
     cpu_extension().winograd(
         unknown,
-        fine,
-        coarse,
+        fine[:2],
+        coarse[:2],
         pointer(weight, weight.shape, CPU),
-        pointer(bias, shape[1:2], CPU),
-        pointer(gate, (shape[0], 1, *shape[2:]), CPU),
+        bias,
+        gate,
         geometry.stride,
         geometry.padding,
-        winograd_costs.cheapest_transform(weight.shape[2:], tuple(geometry.stride), shape[0], grid)[1],
-        torch.get_num_threads(),
+        transform,
+        1 if is_tiny else torch.get_num_threads(),
     )
+
+
+def _cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    return tensor if tensor.dtype == dtype else tensor.to(dtype)
 
 
 def _float(tensor: Tensor | None) -> Tensor | None:
@@ -134,9 +154,9 @@ def _float(tensor: Tensor | None) -> Tensor | None:
 
 def _in_float32(problem: Convolution) -> Convolution:
     """Rounding Winograd's operands to half precision would lose ten times what a direct convolution does."""
-    weight = problem.weight.float()
+    weight = _cast(problem.weight, torch.float32)
     return problem._replace(
-        inputs=[part.float() for part in problem.inputs],
+        inputs=[_cast(part, torch.float32) for part in problem.inputs],
         masks=[_float(mask) for mask in problem.masks],
         weight=weight.contiguous(memory_format=format_of(weight)),
         bias=_float(problem.bias),

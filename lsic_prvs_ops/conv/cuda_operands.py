@@ -115,8 +115,9 @@ def pack(
     launch(
         pack_kernel, grid, source.device,
         target, source, factor, activated, plane_for(gate, source) if with_bias else None, sums, slope, height * width,
-        CHANNELS=channels, WRITTEN_CHANNELS=written_channels, TARGET_CHANNELS=target.shape[1], FIRST_CHANNEL=first_channel,
-        TARGET_LAYOUT=target_layout, SOURCE_LAYOUT=source_layout, FACTOR_LAYOUT=factor_layout,
-        ACTIVATED_LAYOUT=activated_layout, BLOCK_PIXELS=block_pixels, BLOCK_CHANNELS=block_channels,
+        CHANNELS=channels, WRITTEN_CHANNELS=written_channels, TARGET_CHANNELS=target.shape[1],
+        FIRST_CHANNEL=first_channel, TARGET_LAYOUT=target_layout, SOURCE_LAYOUT=source_layout,
+        FACTOR_LAYOUT=factor_layout, ACTIVATED_LAYOUT=activated_layout,
+        BLOCK_PIXELS=block_pixels, BLOCK_CHANNELS=block_channels,
     )  # fmt: skip
     return None if sums is None else sums.sum(0).to(source.dtype)

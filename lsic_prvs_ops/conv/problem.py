@@ -57,6 +57,8 @@ class Convolution(NamedTuple):
 
     def weight_for(self, first_channel: int, channels: int) -> Tensor:
         """The weights of a range of input channels, where there is one group."""
+        if channels == self.in_channels():
+            return self.weight
         return self.weight.narrow(0 if self.geometry.transposed else 1, first_channel, channels)
 
     def check(self) -> None:

@@ -11,17 +11,18 @@ from lsic_prvs_ops.runtime.triton_tiles import masked, tile_offsets
 
 
 @triton.jit
-def _locate(position, height, width):
+def _locate(position: tl.tensor, height: tl.tensor, width: tl.tensor) -> tl.tuple:
     line = position // width
     return (line // height)[:, None], (line % height)[:, None], (position % width)[:, None]
 
 
 @triton.jit
 def _load_patches(
-    image, mask, sample, y, x, present, first, height, width,
-    CHANNELS: tl.constexpr, TAPS_Y: tl.constexpr, TAPS_X: tl.constexpr,
-    DILATION_Y: tl.constexpr, DILATION_X: tl.constexpr, BLOCK_DEPTH: tl.constexpr,
-):  # fmt: skip
+    image: tl.tensor, mask: tl.tensor, sample: tl.tensor, y: tl.tensor, x: tl.tensor, present: tl.tensor,
+    first: tl.tensor, height: tl.tensor, width: tl.tensor,
+    CHANNELS: tl.constexpr, TAPS_Y: tl.constexpr, TAPS_X: tl.constexpr, DILATION_Y: tl.constexpr,
+    DILATION_X: tl.constexpr, BLOCK_DEPTH: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
     """Columns `first` onwards of the masked patches whose corners are at (y, x)."""
     steps = tl.arange(0, BLOCK_DEPTH)[None, :]
     if CHANNELS % BLOCK_DEPTH == 0:  # The block lies within one tap, so one mask value serves a row.
@@ -44,14 +45,15 @@ def _load_patches(
 
 @triton.jit(do_not_specialize=["positions", "grid_height", "grid_width", "height", "width", "out_height", "out_width"])
 def convolve_kernel(
-    images, masks, weights, output, scale, bias, gate, slope,
-    positions, grid_height, grid_width, height, width, out_height, out_width,
+    images: tl.tuple, masks: tl.tuple, weights: tl.tuple, output: tl.tensor, scale: tl.tensor, bias: tl.tensor,
+    gate: tl.tensor, slope: tl.tensor, positions: tl.tensor, grid_height: tl.tensor, grid_width: tl.tensor,
+    height: tl.tensor, width: tl.tensor, out_height: tl.tensor, out_width: tl.tensor,
     WIDTHS: tl.constexpr, BLOCK_DEPTHS: tl.constexpr, OUT_CHANNELS: tl.constexpr, OUT_LAYOUT: tl.constexpr,
     TAPS_Y: tl.constexpr, TAPS_X: tl.constexpr, DILATION_Y: tl.constexpr, DILATION_X: tl.constexpr,
     STEP_Y: tl.constexpr, STEP_X: tl.constexpr, ORIGIN_Y: tl.constexpr, ORIGIN_X: tl.constexpr,
     OUT_STEP_Y: tl.constexpr, OUT_STEP_X: tl.constexpr, OUT_ORIGIN_Y: tl.constexpr, OUT_ORIGIN_X: tl.constexpr,
     PRECISION: tl.constexpr, BLOCK_PIXELS: tl.constexpr, BLOCK_CHANNELS: tl.constexpr,
-):  # fmt: skip
+) -> None:  # fmt: skip
     """Position i of the grid reads the patch at ORIGIN + i * STEP and writes OUT_ORIGIN + i * OUT_STEP + phase.
 
     A transposed convolution has one phase for each step of its stride, so it multiplies no inserted zeros.
@@ -91,10 +93,11 @@ def convolve_kernel(
 
 @triton.jit
 def _add_image(
-    total, image, mask, weight, weight_row, sample, y, x, present, height, width,
+    total: tl.tensor, image: tl.tensor, mask: tl.tensor, weight: tl.tensor, weight_row: tl.tensor, sample: tl.tensor,
+    y: tl.tensor, x: tl.tensor, present: tl.tensor, height: tl.tensor, width: tl.tensor,
     CHANNELS: tl.constexpr, TAPS_Y: tl.constexpr, TAPS_X: tl.constexpr, DILATION_Y: tl.constexpr,
     DILATION_X: tl.constexpr, PRECISION: tl.constexpr, BLOCK_DEPTH: tl.constexpr,
-):  # fmt: skip
+) -> tl.tensor:  # fmt: skip
     DEPTH: tl.constexpr = (TAPS_Y * TAPS_X * CHANNELS + BLOCK_DEPTH - 1) // BLOCK_DEPTH * BLOCK_DEPTH
     weight += weight_row * DEPTH + tl.arange(0, BLOCK_DEPTH)[:, None]
     for first in range(0, DEPTH, BLOCK_DEPTH):
@@ -108,13 +111,14 @@ def _add_image(
 
 @triton.jit(do_not_specialize=["positions", "share_length", "coarse_height", "coarse_width", "height", "width"])
 def weight_gradient_kernel(
-    fine, fine_mask, coarse, coarse_mask, sums,
-    positions, share_length, coarse_height, coarse_width, height, width,
-    FINE_CHANNELS: tl.constexpr, COARSE_CHANNELS: tl.constexpr,
-    TAPS_Y: tl.constexpr, TAPS_X: tl.constexpr, DILATION_Y: tl.constexpr, DILATION_X: tl.constexpr,
-    STEP_Y: tl.constexpr, STEP_X: tl.constexpr, ORIGIN_Y: tl.constexpr, ORIGIN_X: tl.constexpr,
-    PRECISION: tl.constexpr, BLOCK_PIXELS: tl.constexpr, BLOCK_DEPTH: tl.constexpr, BLOCK_CHANNELS: tl.constexpr,
-):  # fmt: skip
+    fine: tl.tensor, fine_mask: tl.tensor, coarse: tl.tensor, coarse_mask: tl.tensor, sums: tl.tensor,
+    positions: tl.tensor, share_length: tl.tensor, coarse_height: tl.tensor, coarse_width: tl.tensor, height: tl.tensor,
+    width: tl.tensor,
+    FINE_CHANNELS: tl.constexpr, COARSE_CHANNELS: tl.constexpr, TAPS_Y: tl.constexpr, TAPS_X: tl.constexpr,
+    DILATION_Y: tl.constexpr, DILATION_X: tl.constexpr, STEP_Y: tl.constexpr, STEP_X: tl.constexpr,
+    ORIGIN_Y: tl.constexpr, ORIGIN_X: tl.constexpr, PRECISION: tl.constexpr, BLOCK_PIXELS: tl.constexpr,
+    BLOCK_DEPTH: tl.constexpr, BLOCK_CHANNELS: tl.constexpr,
+) -> None:  # fmt: skip
     """sums[share] = (the fine image's patches)^T (the coarse image), over that share of the positions.
 
     The caller adds up the shares. With no atomics, every run gives the same bits.

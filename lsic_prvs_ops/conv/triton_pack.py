@@ -8,11 +8,12 @@ from lsic_prvs_ops.runtime.triton_tiles import load_tile, masked, tile_offsets
 
 @triton.jit(do_not_specialize=["area"])
 def pack_kernel(
-    target, source, factor, activated, gate, bias_sums, slope, area,
+    target: tl.tensor, source: tl.tensor, factor: tl.tensor, activated: tl.tensor, gate: tl.tensor,
+    bias_sums: tl.tensor, slope: tl.tensor, area: tl.tensor,
     CHANNELS: tl.constexpr, WRITTEN_CHANNELS: tl.constexpr, TARGET_CHANNELS: tl.constexpr, FIRST_CHANNEL: tl.constexpr,
-    TARGET_LAYOUT: tl.constexpr, SOURCE_LAYOUT: tl.constexpr, FACTOR_LAYOUT: tl.constexpr, ACTIVATED_LAYOUT: tl.constexpr,
-    BLOCK_PIXELS: tl.constexpr, BLOCK_CHANNELS: tl.constexpr,
-):  # fmt: skip
+    TARGET_LAYOUT: tl.constexpr, SOURCE_LAYOUT: tl.constexpr, FACTOR_LAYOUT: tl.constexpr,
+    ACTIVATED_LAYOUT: tl.constexpr, BLOCK_PIXELS: tl.constexpr, BLOCK_CHANNELS: tl.constexpr,
+) -> None:  # fmt: skip
     """Writes source * factor to the target from FIRST_CHANNEL on, and zeros up to WRITTEN_CHANNELS.
 
     A gradient also goes back through the activation, and leaves each block's share of the bias gradient.

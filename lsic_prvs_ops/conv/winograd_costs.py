@@ -6,16 +6,16 @@ import math
 Size = tuple[int, ...]
 
 # The (points, taps) that winograd.cpp builds. A tile has points - taps + 1 outputs along each axis.
-TRANSFORMS = ((1, 1), (4, 2), (6, 2), (4, 3), (6, 3), (6, 4), (8, 4), (8, 5), (8, 7))
+TRANSFORMS = ((1, 1), (3, 2), (4, 2), (5, 2), (6, 2), (4, 3), (6, 3), (6, 4), (8, 4), (8, 5), (8, 7))
 LARGEST_STRIDE = 4
 
 # Measured with AVX2.
 _CHANNELS_PER_VECTOR = 8
-_WEIGHT_TRANSFORM = 8  # For each transformed weight.
-_IMAGE_TRANSFORM = 12  # For each transformed value.
-_DIRECT_MULTIPLICATION = 1.3  # torch's convolution, with both gradients, is further from the processor's peak.
+_WEIGHT_TRANSFORM = 4  # For each transformed weight.
+_IMAGE_TRANSFORM = 14  # For each transformed value.
+_DIRECT_MULTIPLICATION = 1.15  # torch's convolution, with both gradients, is further from the processor's peak.
 _DIRECT_WEIGHT_REORDER = 30  # For each weight.
-_DIRECT_PASSES = 50  # For each value of either image.
+_DIRECT_PASSES = 35  # For each value of either image.
 
 
 def _taps_per_phase(kernel_size: Size, stride: Size) -> int:

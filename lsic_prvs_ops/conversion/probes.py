@@ -90,12 +90,13 @@ def _agree(theirs: object, ours: Any) -> bool:
 class _Probe:
     def __init__(self, layer: nn.Module, conv_name: str) -> None:
         self.layer, self.conv_name = layer, conv_name
+        self.conv: Any
         self.arguments, self.defaults = _arguments_of(layer)
         self.random = torch.Generator().manual_seed(0)
         try:
             self.device = next(layer.parameters()).device
             self.copy = _copy_of(layer)
-            self.conv: Any = self.copy.get_submodule(conv_name)
+            self.conv = self.copy.get_submodule(conv_name)
             self._plant_weights()
         except Exception as error:
             raise Unreproducible(f"it could not be copied for probing ({type(error).__name__}: {error})") from error
@@ -131,13 +132,13 @@ class _Probe:
             conv.register_parameter(name, parameter)
 
     def _mask(self, kind: str) -> Tensor | None:
-        """One sample is 0/1 and one soft. Both have an empty window, and the soft one has windows that sum to under 1."""
+        """A 0/1 sample and a soft one. Both have an empty window, and the soft one has some that sum to under 1."""
         if kind == "none":
             return None
         values = self._draw(2, self.conv.in_channels if kind == "dense" else 1, *self.size)
         mask = torch.stack([values[0].round(), values[1] * (values[1] > 0.3)])
         corner = tuple(slice(0, span + stride) for span, stride in zip(self.spans, self.conv.stride, strict=True))
-        mask[(..., *corner)] = 0
+        mask[(slice(None), slice(None), *corner)] = 0
         for step, value in enumerate((0.25, 0.3)):
             mask[
                 (1, 0, *(span + stride - 1 - step for span, stride in zip(self.spans, self.conv.stride, strict=True)))

@@ -8,10 +8,10 @@ from lsic_prvs_ops.runtime.triton_tiles import load_tile, store_tile
 
 @triton.jit(do_not_specialize=["area", "share_length"])
 def gram_kernel(
-    features, sums, scale, area, share_length,
-    CHANNELS: tl.constexpr, LAYOUT: tl.constexpr, PRECISION: tl.constexpr,
-    BLOCK_PIXELS: tl.constexpr, BLOCK_CHANNELS: tl.constexpr,
-):  # fmt: skip
+    features: tl.tensor, sums: tl.tensor, scale: tl.tensor, area: tl.tensor, share_length: tl.tensor,
+    CHANNELS: tl.constexpr, LAYOUT: tl.constexpr, PRECISION: tl.constexpr, BLOCK_PIXELS: tl.constexpr,
+    BLOCK_CHANNELS: tl.constexpr,
+) -> None:  # fmt: skip
     """One block of the matrix and its mirror image, over one share of the pixels. The caller adds the shares."""
     BLOCKS: tl.constexpr = (CHANNELS + BLOCK_CHANNELS - 1) // BLOCK_CHANNELS
     row_block, column_block = tl.program_id(0) // BLOCKS, tl.program_id(0) % BLOCKS
@@ -33,10 +33,10 @@ def gram_kernel(
 
 @triton.jit(do_not_specialize=["area"])
 def mix_channels_kernel(
-    features, matrix, magnitude, mixed, area,
-    CHANNELS: tl.constexpr, LAYOUT: tl.constexpr, PRECISION: tl.constexpr,
-    BLOCK_PIXELS: tl.constexpr, BLOCK_CHANNELS: tl.constexpr,
-):  # fmt: skip
+    features: tl.tensor, matrix: tl.tensor, magnitude: tl.tensor, mixed: tl.tensor, area: tl.tensor,
+    CHANNELS: tl.constexpr, LAYOUT: tl.constexpr, PRECISION: tl.constexpr, BLOCK_PIXELS: tl.constexpr,
+    BLOCK_CHANNELS: tl.constexpr,
+) -> None:  # fmt: skip
     """mixed = magnitude * matrix · features, for a symmetric matrix."""
     BLOCKS: tl.constexpr = (CHANNELS + BLOCK_CHANNELS - 1) // BLOCK_CHANNELS
     sample = tl.program_id(1)

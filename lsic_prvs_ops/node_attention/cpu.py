@@ -23,7 +23,10 @@ def forward(problem: Attention) -> Tensor:
 def backward(problem: Attention, gradient: Tensor, for_pixels: bool, for_nodes: bool) -> list[Tensor]:
     of_pixels = [empty_like(problem.pixels, dtype=torch.float32)] if for_pixels else []
     sums = _attend(problem, of_pixels[0] if for_pixels else None, gradient.float(), for_nodes)
-    return [found.to(gradient.dtype) for found in (*of_pixels, *(shares.sum(1) for shares in sums))]
+    return [
+        found.to(gradient.dtype)
+        for found in (*of_pixels, *(shares.sum(1) if shares.shape[1] > 1 else shares.squeeze(1) for shares in sums))
+    ]
 
 
 def _attend(problem: Attention, result: Tensor | None, gradient: Tensor | None, for_nodes: bool) -> list[Tensor]:

@@ -14,7 +14,10 @@ LOWEST = tl.constexpr(-3.0e38)
 
 
 @triton.jit
-def _real_nodes(node_mask, sample, block, nodes, BLOCK_NODES: tl.constexpr):
+def _real_nodes(
+    node_mask: tl.tensor, sample: tl.tensor, block: tl.tensor, nodes: tl.tensor,
+    BLOCK_NODES: tl.constexpr,
+) -> tl.tuple:  # fmt: skip
     node = block * BLOCK_NODES + tl.arange(0, BLOCK_NODES)
     real = node < nodes
     if node_mask is not None:
@@ -23,15 +26,19 @@ def _real_nodes(node_mask, sample, block, nodes, BLOCK_NODES: tl.constexpr):
 
 
 @triton.jit
-def _load_nodes(table, row, real, channel, CHANNELS: tl.constexpr):
+def _load_nodes(
+    table: tl.tensor, row: tl.tensor, real: tl.tensor, channel: tl.tensor,
+    CHANNELS: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
     return tl.load(table + row[:, None] * CHANNELS + channel, real[:, None] & (channel < CHANNELS), other=0)
 
 
 @triton.jit
 def _dot_with_nodes(
-    image, table, sample, pixel, row, real, area,
+    image: tl.tensor, table: tl.tensor, sample: tl.tensor, pixel: tl.tensor, row: tl.tensor, real: tl.tensor,
+    area: tl.tensor,
     CHANNELS: tl.constexpr, LAYOUT: tl.constexpr, PRECISION: tl.constexpr, BLOCK_CHANNELS: tl.constexpr,
-):  # fmt: skip
+) -> tl.tensor:  # fmt: skip
     products = tl.zeros((pixel.shape[0], row.shape[0]), tl.float32)
     for first in range(0, CHANNELS, BLOCK_CHANNELS):
         channel = (first + tl.arange(0, BLOCK_CHANNELS))[None, :]
@@ -42,7 +49,7 @@ def _dot_with_nodes(
 
 
 @triton.jit
-def _advance_softmax(scores, real, largest):
+def _advance_softmax(scores: tl.tensor, real: tl.tensor, largest: tl.tensor) -> tl.tuple:
     """The running maximum, the factor that brings earlier sums up to date, and this block's weights."""
     scores = tl.where(real[None, :], scores, LOWEST)
     new_largest = tl.maximum(largest, tl.max(scores, 1, keep_dims=True))
@@ -51,10 +58,11 @@ def _advance_softmax(scores, real, largest):
 
 @triton.jit(do_not_specialize=["area", "nodes"])
 def attend_kernel(
-    pixels, keys, values, node_mask, output, area, nodes,
-    CHANNELS: tl.constexpr, LAYOUT: tl.constexpr, PRECISION: tl.constexpr,
-    BLOCK_PIXELS: tl.constexpr, BLOCK_CHANNELS: tl.constexpr, BLOCK_NODES: tl.constexpr,
-):  # fmt: skip
+    pixels: tl.tensor, keys: tl.tensor, values: tl.tensor, node_mask: tl.tensor, output: tl.tensor, area: tl.tensor,
+    nodes: tl.tensor,
+    CHANNELS: tl.constexpr, LAYOUT: tl.constexpr, PRECISION: tl.constexpr, BLOCK_PIXELS: tl.constexpr,
+    BLOCK_CHANNELS: tl.constexpr, BLOCK_NODES: tl.constexpr,
+) -> None:  # fmt: skip
     CHANNEL_BLOCKS: tl.constexpr = (CHANNELS + BLOCK_CHANNELS - 1) // BLOCK_CHANNELS
     sample = tl.program_id(1)
     pixel = (tl.program_id(0) // CHANNEL_BLOCKS * BLOCK_PIXELS + tl.arange(0, BLOCK_PIXELS))[:, None]
@@ -78,10 +86,12 @@ def attend_kernel(
 
 @triton.jit(do_not_specialize=["area", "nodes", "share_length"])
 def attend_backward_kernel(
-    pixels, keys, values, node_mask, gradient, of_pixels, key_sums, value_sums, area, nodes, share_length,
+    pixels: tl.tensor, keys: tl.tensor, values: tl.tensor, node_mask: tl.tensor, gradient: tl.tensor,
+    of_pixels: tl.tensor, key_sums: tl.tensor, value_sums: tl.tensor, area: tl.tensor, nodes: tl.tensor,
+    share_length: tl.tensor,
     CHANNELS: tl.constexpr, LAYOUT: tl.constexpr, GRADIENT_LAYOUT: tl.constexpr, PRECISION: tl.constexpr,
     BLOCK_PIXELS: tl.constexpr, BLOCK_CHANNELS: tl.constexpr, BLOCK_NODES: tl.constexpr, ONE_NODE_BLOCK: tl.constexpr,
-):  # fmt: skip
+) -> None:  # fmt: skip
     """Each program sums one block of the nodes' gradients over one share of the pixels."""
     CHANNEL_BLOCKS: tl.constexpr = (CHANNELS + BLOCK_CHANNELS - 1) // BLOCK_CHANNELS
     own_block, share, sample = tl.program_id(0) // CHANNEL_BLOCKS, tl.program_id(1), tl.program_id(2)

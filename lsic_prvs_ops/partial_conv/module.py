@@ -16,7 +16,7 @@ def dense_mask(planes: Tensor, output: Tensor, axes: int) -> Tensor:
     axis = -axes - 1
     if planes.shape[axis] > 1:
         planes = planes.repeat_interleave(output.shape[axis] // planes.shape[axis], dim=axis)
-    return torch.empty_like(output).copy_(planes)
+    return torch.empty_like(output).copy_(planes.expand_as(output))
 
 
 class _PartialConvNd(nn.modules.conv._ConvNd):

@@ -65,7 +65,7 @@ class Window(NamedTuple):
 
 
 def window_of(problem: Convolution, rule: str, per_channel: bool) -> Window:
-    """A lone one-plane mask counts once, unless `per_channel`. In a list, each plane counts for its input's channels."""
+    """A lone one-plane mask counts once, unless `per_channel`. In a list, a plane counts for its input's channels."""
     if rule not in RULES:
         raise ValueError(f"There is no rule {rule!r}. Choose from {', '.join(RULES)}.")
     first = problem.inputs[0]

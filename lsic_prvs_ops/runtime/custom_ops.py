@@ -1,5 +1,7 @@
 """Registers custom ops, and gives their Functions a way to higher derivatives."""
 
+import functools
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,9 +14,14 @@ _library = torch.library.Library("lsic_prvs_ops", "DEF")
 def define_op(schema: str, kernel: Callable[..., Any], fake: Callable[..., Any]) -> torch._ops.OpOverload:
     """An op that is opaque to torch.compile. This costs a call less than torch.library.custom_op does."""
     name = _library.define(schema, tags=(torch.Tag.needs_exact_strides,))
-    kernel = torch.compiler.disable(kernel)
-    _library.impl(name, kernel, "CPU")
-    _library.impl(name, kernel, "CUDA")
+    untraced = functools.cache(lambda: torch.compiler.disable(kernel))
+
+    def run(*args: Any) -> Any:
+        # The compiler must not trace a launcher, but takes seconds to import for those who never use it.
+        return untraced()(*args) if "torch._dynamo" in sys.modules else kernel(*args)
+
+    _library.impl(name, run, "CPU")
+    _library.impl(name, run, "CUDA")
     torch.library.register_fake(f"{_library.ns}::{name}", fake, lib=_library)
     return getattr(getattr(torch.ops, _library.ns), name).default
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
 from lsic_prvs_ops.runtime.routes import Decision, state
 
@@ -27,16 +28,22 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Expla
         decision.layer = running_layers[-1]
         decisions.append(decision)
 
-    def watch(name: str, layer: nn.Module) -> None:
-        undo.enter_context(layer.register_forward_pre_hook(lambda *_: running_layers.append(name)))
-        undo.enter_context(layer.register_forward_hook(lambda *_: running_layers.__delitem__(-1)))
+    def enter(layer: nn.Module, *_: Any) -> None:
+        if layer in names:
+            running_layers.append(names[layer])
+
+    def leave(layer: nn.Module, *_: Any) -> None:
+        if layer in names:
+            running_layers.pop()
 
     with ExitStack() as undo, torch.no_grad():
         undo.callback(setattr, state, "listener", state.listener)
         state.listener = listen
         if isinstance(function, nn.Module):
-            for name, layer in function.named_modules():
-                watch(name, layer)
+            names = {layer: name for name, layer in function.named_modules()}
+            # Global hooks, since a converted layer behaves differently when its own parts have hooks.
+            undo.enter_context(register_module_forward_pre_hook(enter))
+            undo.enter_context(register_module_forward_hook(leave))
             buffers = {name: buffer.clone() for name, buffer in function.named_buffers()}
             torch.func.functional_call(function, buffers, args, kwargs)
         else:

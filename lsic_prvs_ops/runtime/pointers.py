@@ -32,7 +32,7 @@ def pointer(
     if tensor is None:
         return None
     tensor = checked(tensor, shape, device, dtypes)
-    return tensor.data_ptr(), DTYPE_CODES[tensor.dtype], tensor.shape, tensor.stride(), tensor
+    return tensor.data_ptr(), DTYPE_CODES[tensor.dtype], tuple(shape), tensor.stride(), tensor
 
 
 def image_pointer(image: Tensor | None, shape: Sequence[int]) -> Pointer | None:

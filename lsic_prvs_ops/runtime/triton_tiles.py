@@ -10,7 +10,10 @@ PLANAR = tl.constexpr(triton_launch.PLANAR)
 
 
 @triton.jit
-def tile_offsets(sample, pixel, channel, area, CHANNELS: tl.constexpr, LAYOUT: tl.constexpr):
+def tile_offsets(
+    sample: tl.tensor, pixel: tl.tensor, channel: tl.tensor, area: tl.tensor,
+    CHANNELS: tl.constexpr, LAYOUT: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
     """`sample` is a scalar or a column, `pixel` a column and `channel` a row.
 
     CHANNELS is a constant, which is what lets the compiler prove 16-byte alignment.
@@ -26,19 +29,25 @@ def tile_offsets(sample, pixel, channel, area, CHANNELS: tl.constexpr, LAYOUT: t
 
 
 @triton.jit
-def load_tile(image, sample, pixel, channel, area, CHANNELS: tl.constexpr, LAYOUT: tl.constexpr):
+def load_tile(
+    image: tl.tensor, sample: tl.tensor, pixel: tl.tensor, channel: tl.tensor, area: tl.tensor,
+    CHANNELS: tl.constexpr, LAYOUT: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
     inside = (pixel < area) & (channel < CHANNELS)
     return tl.load(image + tile_offsets(sample, pixel, channel, area, CHANNELS, LAYOUT), inside, other=0)
 
 
 @triton.jit
-def store_tile(image, values, sample, pixel, channel, area, CHANNELS: tl.constexpr, LAYOUT: tl.constexpr):
+def store_tile(
+    image: tl.tensor, values: tl.tensor, sample: tl.tensor, pixel: tl.tensor, channel: tl.tensor, area: tl.tensor,
+    CHANNELS: tl.constexpr, LAYOUT: tl.constexpr,
+) -> None:  # fmt: skip
     inside = (pixel < area) & (channel < CHANNELS)
     tl.store(image + tile_offsets(sample, pixel, channel, area, CHANNELS, LAYOUT), values, inside)
 
 
 @triton.jit
-def masked(values, factor):
+def masked(values: tl.tensor, factor: tl.tensor) -> tl.tensor:
     """In float32. Selects rather than multiplies, because NaN times 0 is NaN."""
     factor = factor.to(tl.float32)
     return tl.where(factor != 0, values.to(tl.float32) * factor, 0.0)

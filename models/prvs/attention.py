@@ -42,7 +42,7 @@ class _SharpSoftmax(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, scores: Tensor) -> Tensor:
-        weights = F.threshold_(scores.softmax(-1), 1e-15, 0.0)
+        weights = torch.threshold_(scores.softmax(-1), 1e-15, 0.0)
         ctx.save_for_backward(weights)
         return weights
 

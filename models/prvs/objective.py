@@ -36,10 +36,14 @@ class PRVSObjective(Objective):
     generator: PRVS
     betas = (0.9, 0.999)
 
-    def __init__(self, generator: PRVS, vgg: VGGFeatures, fine_tuning_share: float = 1 / 3) -> None:
+    def __init__(
+        self, generator: PRVS, vgg: VGGFeatures, fine_tuning_share: float = 1 / 3, weights: LossWeights | None = None
+    ) -> None:
+        """A network that serves only losses of weight 0 is not run."""
         super().__init__()
         self.generator, self.vgg, self.fine_tuning_share = generator, vgg, fine_tuning_share
-        self.discriminator = PatchDiscriminator() if generator.draws_edges else None
+        self.weights = weights or LOSS_WEIGHTS[generator.variant]
+        self.discriminator = PatchDiscriminator() if generator.draws_edges and self.weights.adversarial else None
         self.style_loss = GramStyleLoss()
 
     def stage_at(self, progress: float) -> Stage:
@@ -63,10 +67,12 @@ class PRVSObjective(Objective):
             **self._feature_losses(image, output.image, output.composite),
             **self._edge_losses(output.edges, batch["edges"], batch["grey"]),
         }
-        weights = LOSS_WEIGHTS[self.generator.variant]._asdict()
+        weights = self.weights._asdict()
         return torch.stack([weights[name] * loss for name, loss in losses.items()]).sum(), losses
 
     def _feature_losses(self, image: Tensor, *predictions: Tensor) -> dict[str, Tensor]:
+        if not (self.weights.style or self.weights.perceptual):
+            return {}
         targets = self.vgg(image)
         by_layer = list(zip(*(self.vgg(laid_out_for(self, prediction)) for prediction in predictions), strict=True))
         distances = [

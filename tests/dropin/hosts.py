@@ -40,7 +40,7 @@ class AlwaysPair(Clamping):
 
 
 class Switched(Clamping):
-    """Its counting kernel is in its state_dict, a call can leave the mask out of the result, and no mask means plain."""
+    """Its counting kernel is a buffer, a call can leave the mask out of the result, and no mask means plain."""
 
     def __init__(self, *args, **kwargs):
         super().__init__(*args, **kwargs)

@@ -71,6 +71,6 @@ def test_soft_mask_gets_its_gradient_through_the_masked_input():
     product = (image.nan_to_num() * mask).detach().requires_grad_()
     scale = 9 / nn.functional.avg_pool2d(mask.detach(), 3, 1, 1, divisor_override=1).clamp(min=1)
     gate = nn.functional.avg_pool2d(mask.detach(), 3, 1, 1, divisor_override=1).clamp(0, 1)
-    (nn.functional.conv2d(product, layer.weight, padding=1) * scale * gate**2).sum().backward()
+    (nn.functional.conv2d(product, layer.weight, padding=1) * scale * gate).sum().backward()
     torch.testing.assert_close(mask.grad, (product.grad * image.nan_to_num()).sum(1, keepdim=True))
     torch.testing.assert_close(image.grad, product.grad * mask)

@@ -49,7 +49,7 @@ def example(batch=2, size=12, device="cpu"):
 
 
 def results(net, inputs, call=None):
-    output = (call or net)(*inputs)
+    output = (net if call is None else call)(*inputs)
     return output, torch.autograd.grad(output.float().square().sum(), list(net.parameters()))
 
 

@@ -98,10 +98,16 @@ def test_from_official_takes_the_released_names():
     for name, tensor in ours.items():
         is_vsr = re.match("(enc|dec)_[12]", name)
         for ours_part, their_part in (
-            (r"structure\.conv", "edge_generator.p_conv"), (r"structure\.bottleneck", "edge_generator.edge_resolver"),
-            (r"structure\.to_edges", "edge_generator.out_layer"), (r"conv\.conv", "conv"), (r"(conv\.)?up\.|^bottom\.", "deconv."),
-            (r"(?<=_[12]\.)conv", "feat_rec"), ("norm", "batchnorm" if is_vsr else "bn"), ("^head", "resolver"), ("^to_image", "output"),
-        ):  # fmt: skip
+            (r"structure\.conv", "edge_generator.p_conv"),
+            (r"structure\.bottleneck", "edge_generator.edge_resolver"),
+            (r"structure\.to_edges", "edge_generator.out_layer"),
+            (r"conv\.conv", "conv"),
+            (r"(conv\.)?up\.|^bottom\.", "deconv."),
+            (r"(?<=_[12]\.)conv", "feat_rec"),
+            ("norm", "batchnorm" if is_vsr else "bn"),
+            ("^head", "resolver"),
+            ("^to_image", "output"),
+        ):
             name = re.sub(ours_part, their_part, name)
         theirs[name] = tensor
     assert {

@@ -84,7 +84,7 @@ def test_plain_convolution_with_activation(route):
 @pytest.mark.parametrize("name", ["library", "fused"])
 def test_tf32(name):
     route = Route(name, "cuda")
-    torch.backends.cudnn.conv.fp32_precision = "tf32"
+    torch.backends.cudnn.allow_tf32 = True
     drawn = Drawn(2, [64, 3], 64, (32, 32), (3, 3), [("binary", False)] * 2, True, [True] * 3, {"padding": 1})
     assert_matches_reference(
         route, lambda m, *t: m.partial_conv2d(*t, padding=1), drawn.tensors(), layout="channels_last", tf32=True
@@ -95,7 +95,7 @@ def test_tf32(name):
 @pytest.mark.parametrize(("points", "taps"), TRANSFORMS)
 def test_each_transform_under_each_schedule(points, taps, threads, monkeypatch):
     """Few channels on a large map store the weights; many on a small one store the tiles."""
-    monkeypatch.setattr("lsic_prvs_ops.conv.winograd_costs.cheapest_transform", lambda *_: (0, (points, taps)))
+    monkeypatch.setattr("lsic_prvs_ops.conv.winograd_costs.cheapest_transform", lambda *_: (10**9, (points, taps)))
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
     for channels, size, stride in ((9, (45, 150), 1), (70, (6, 5), 1), (35, (9, 8), 2)):
         kernel = (taps * stride,) * 2

@@ -60,7 +60,7 @@ def spoiled(value):
 @pytest.mark.parametrize("name", ["fused", "library"])
 @pytest.mark.parametrize("family", self_check.CASES)
 def test_wrong_arguments_to_an_op_never_reach_a_kernel(family, name):
-    """Each call raises or, being valid after all, gives finite numbers. Reading out of bounds would crash or give NaN."""
+    """Each call raises or, being valid after all, gives finite numbers. Reading out of bounds would not."""
     refused = 0
     with Recorder() as recorder:
         self_check.check(family, name, CPU, torch.float32)

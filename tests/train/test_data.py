@@ -27,15 +27,42 @@ def names(split):
 
 
 LAYOUTS = {
-    "folder": ({"b/1.JPG": "", "a.png": "", "._a.png": "", ".cache/c.png": "", "Thumbs.db": ""}, ["a.png", "1.JPG"], None, "random"),
-    "places": ({"places365_train_standard.txt": "/a/abbey/1.jpg 0\n", "data_256/a/abbey/1.jpg": "", "val_256/2.jpg": ""}, ["1.jpg"], ["2.jpg"], "random"),
-    "celeba": ({"list_eval_partition.txt": "1.jpg 0\n2.jpg 1\n3.jpg 2\n", **{f"img_align_celeba/{n}.jpg": "" for n in "123"}}, ["1.jpg"], ["3.jpg"], "celeba"),
-    "paris": ({"paris_train_original/1.JPG": "", "paris_eval_gt/2.png": "", "paris_eval_corrupted/2.png": ""}, ["1.JPG"], ["2.png"], "thirds"),
-    "birds": (
-        {"images.txt": "1 001.Gull/a.jpg\n2 001.Gull/b.jpg\n", "train_test_split.txt": "1 0\n2 1\n", "images/001.Gull/a.jpg": "", "images/001.Gull/b.jpg": ""},
-        ["b.jpg"], ["a.jpg"], "random",
+    "folder": (
+        {"b/1.JPG": "", "a.png": "", "._a.png": "", ".cache/c.png": "", "Thumbs.db": ""},
+        ["a.png", "1.JPG"],
+        None,
+        "random",
     ),
-}  # fmt: skip
+    "places": (
+        {"places365_train_standard.txt": "/a/abbey/1.jpg 0\n", "data_256/a/abbey/1.jpg": "", "val_256/2.jpg": ""},
+        ["1.jpg"],
+        ["2.jpg"],
+        "random",
+    ),
+    "celeba": (
+        {"list_eval_partition.txt": "1.jpg 0\n2.jpg 1\n3.jpg 2\n", **{f"img_align_celeba/{n}.jpg": "" for n in "123"}},
+        ["1.jpg"],
+        ["3.jpg"],
+        "celeba",
+    ),
+    "paris": (
+        {"paris_train_original/1.JPG": "", "paris_eval_gt/2.png": "", "paris_eval_corrupted/2.png": ""},
+        ["1.JPG"],
+        ["2.png"],
+        "thirds",
+    ),
+    "birds": (
+        {
+            "images.txt": "1 001.Gull/a.jpg\n2 001.Gull/b.jpg\n",
+            "train_test_split.txt": "1 0\n2 1\n",
+            "images/001.Gull/a.jpg": "",
+            "images/001.Gull/b.jpg": "",
+        },
+        ["b.jpg"],
+        ["a.jpg"],
+        "random",
+    ),
+}
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

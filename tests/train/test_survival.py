@@ -123,7 +123,8 @@ with machine.joined_team() as team:
         run = loop.train(train_command._RECIPES['{model}'], given, pathlib.Path('{tmp_path}/out'), resume=steps == 3)
         team.gather(None)
 weights = b''.join(p.detach().contiguous().numpy().tobytes() for p in run.recipe.objective.parameters())
-pathlib.Path('{tmp_path}/rank' + os.environ['RANK']).write_text(f'{{run.samples_seen}} {{hashlib.sha256(weights).hexdigest()}}')
+digest = hashlib.sha256(weights).hexdigest()
+pathlib.Path('{tmp_path}/rank' + os.environ['RANK']).write_text(f'{{run.samples_seen}} {{digest}}')
 """)
     launcher = [
         sys.executable,

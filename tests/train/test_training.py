@@ -58,7 +58,8 @@ def test_prvs_names_and_counts_unreadable_photos(prvs, photos, tmp_path, capsys)
     (data / "broken.jpg").write_bytes(b"not a photo")
     (data / "notes.txt").write_text("a stray file")
     Image.linear_gradient("L").point(lambda value: 255 * (value > 128)).save(masks / "mask.png")
-    run(*prvs, "--data", data, "--masks", masks, "--steps", 2, "--ablation", "baseline", "--out", "out")
+    run(*prvs, "--data", data, "--masks", masks, "--steps", 2, "--loss-weights", "style=0,perceptual=0", "--out", "out")
+    assert "style" not in log_of(tmp_path / "out")[-1]
     assert capsys.readouterr().out.count("broken.jpg cannot be read") == 1
     assert log_of(tmp_path / "out")[-1]["skipped_files"] == 1
 
@@ -74,6 +75,7 @@ def test_bad_input_gets_one_clear_error_and_leaves_nothing_behind(prvs, photos, 
     assert "--size must be from 48" in error_of(*prvs, "--size", 40)
     assert "--steps must be at least 1" in error_of(*prvs, "--steps", 0)
     assert "no device cuda:99" in error_of(*prvs, "--device", "cuda:99")
+    assert "--loss-weights takes" in error_of(*prvs, "--loss-weights", "beauty=1")
     assert "no run to resume" in error_of(*prvs, "--resume")
     assert "already in use" in error_of(*prvs, "--out", photos)
     assert "not a file of weights" in error_of(*prvs, "--vgg", photos / "0.png")

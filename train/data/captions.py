@@ -33,7 +33,7 @@ class CaptionDraws:
     def __call__(self, index: int, picture: np.ndarray, hole: np.ndarray, random: np.random.Generator) -> Sample:
         count = len(self.starts) - 1
         other = (index + 1 + random.integers(max(count - 1, 1))) % count
-        sample = {}
+        sample: Sample = {}
         for prefix, owner in (("", index), ("other_", other)):
             row = int(random.integers(self.starts[owner], self.starts[owner + 1]))
             sample |= {f"{prefix}words": self.graphs.words[row], f"{prefix}heads": self.graphs.heads[row]}

@@ -3,7 +3,7 @@
 import io
 import warnings
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -17,7 +17,11 @@ MOST_PIXELS = 160_000_000
 SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm"}
 )
-_TIFF = (".tif", ".tiff")
+_SETTINGS: dict[str, dict[str, Any]] = {
+    "JPEG": {"quality": 95},
+    "WEBP": {"lossless": True, "exact": True},
+    "PNG": {"compress_level": 3},
+}
 _BITS_PER_SAMPLE = 258  # A TIFF tag.
 
 
@@ -154,8 +158,7 @@ def write_photo(path: Path, photo: Photo) -> None:
         image = (photo if kind in ("PNG", "TIFF") else photo.narrowed()).to_pillow()
         if kind in ("JPEG", "PPM"):
             image = image.convert(photo.mode.removesuffix("A"))
-        settings = {"JPEG": {"quality": 95}, "WEBP": {"lossless": True, "exact": True}, "PNG": {"compress_level": 3}}
-        image.save(encoded, kind, icc_profile=photo.profile, **settings.get(kind, {}))
+        image.save(encoded, kind, icc_profile=photo.profile, **_SETTINGS.get(kind, {}))
     write_bytes(path, encoded.getvalue())
 
 

@@ -1,4 +1,4 @@
-"""A generated set of coloured shapes with captions. Each lies wholly in the centre hole, so only the caption tells of it."""
+"""Generated shapes with captions. Each lies wholly in the centre hole, so only its caption tells of it."""
 
 from typing import NamedTuple
 

@@ -48,12 +48,15 @@ class Convolve {
                      output = Spectrum::at(outputs[worker], 1, batch);
       for (Index source = 0; source < sources; ++source)
         Tiling::read_source(input.from(source), plan, source, tiles, stages[worker]);
+      Lookahead ahead;
+      Tiling::look_ahead(ahead, plan, plan.sink, tiles, Tiling::kSide);
+      Tiling::look_ahead(ahead, plan, plan.source, piece_of(plan.tiles, batch, task + 1), Points);
       for (Index sink = 0; sink < sinks; ++sink) {
         const Index columns = plan.sink.width(sink);
         for (int point = 0; point < kArea; ++point)
           for (Index source = 0; source < sources; ++source)
             multiply(output.point(point), input.from(source).point(point), weights_to(sink).from(source).point(point),
-                     tiles.count, columns, plan.source.width(source), add_unless(source == 0));
+                     tiles.count, columns, plan.source.width(source), add_unless(source == 0), ahead);
         Tiling::write_sink(plan, sink, tiles, output, stages[worker]);
       }
     });
@@ -82,13 +85,16 @@ class Convolve {
       for (Index source_block = 0; source_block < plan.source.blocks(); ++source_block) {
         const WeightBlock block(plan, source_block, sink_block, blocks[worker]);
         block.read();
+        Lookahead ahead;
+        if (source_block + 1 < plan.source.blocks())
+          WeightBlock(plan, source_block + 1, sink_block, blocks[worker]).look_ahead(ahead);
         plan.for_each_pair(source_block, sink_block, [&](Index source, Index sink) {
           Weights<Points, Taps>(plan, source, sink).transform(weights, block);
           const Spectrum from = input(source).from(0, tiles.first), to = output(sink);
           const Index columns = plan.sink.width(sink), depth = plan.source.width(source);
           for (int point = 0; point < kArea; ++point)
             multiply(to.point(point), from.point(point), weights.point(point), tiles.count, columns, depth,
-                     add_unless(source == 0));
+                     add_unless(source == 0), ahead);
         });
       }
       for (Index sink = sink_block * phases; sink < (sink_block + 1) * phases; ++sink)

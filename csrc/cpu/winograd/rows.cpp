@@ -94,6 +94,15 @@ void read_row(float* stage, const Image& image, Row row, Range channels) {
   });
 }
 
+void look_ahead_to_row(Lookahead& ahead, const Image& image, Row row) {
+  clip(row, image);
+  if (row.count == 0) return;
+  for (const Part* part = image.parts; part < image.parts + image.part_count; ++part) {
+    ahead.add(pixels_of(part->values, row, 0), row.count, part->values.size[1]);
+    if (part->activated) ahead.add(pixels_of(part->activated, row, 0), row.count, part->values.size[1]);
+  }
+}
+
 void write_row(const Image& image, const Tensor& bias, const Tensor& gate, float* stage, Row row, Range channels) {
   const Matrix inside{stage + clip(row, image) * kBlock, kBlock};
   if (row.count == 0) return;

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "cpu/kernels.h"
-#include "cpu/matrix.h"
+#include "cpu/lookahead.h"
 #include "cpu/parallel.h"
 
 namespace lsic::LSIC_ISA {
@@ -17,6 +17,9 @@ struct Row {
 
 // Pixels outside the image read as 0, as do the channels that fill up the last vector.
 void read_row(float* stage, const Image& image, Row row, Range channels);
+
+// Asks for every channel of a row, of any length.
+void look_ahead_to_row(Lookahead& ahead, const Image& image, Row row);
 
 // Writes activate(stage * factor + bias * gate) to the pixels inside the image, and spoils `stage`.
 void write_row(const Image& image, const Tensor& bias, const Tensor& gate, float* stage, Row row, Range channels);

@@ -28,6 +28,15 @@ struct Tiles {
     }
   }
 
+  // Asks for all phases of the pixels that some tiles cover, `span` positions from each tile's corner.
+  static void look_ahead(Lookahead& ahead, const Plan& plan, const Side& side, Range tiles, int span) {
+    for_each_strip(plan, side, side.segment(0), tiles, [&](Row row, Range strip) {
+      row.count = ((strip.count - 1) * kSide + span) * side.step[1];
+      row.step = 1;
+      for (Index y = 0; y < span * side.step[0]; ++y, ++row.y) look_ahead_to_row(ahead, side.image, row);
+    });
+  }
+
   // Transforms the columns of the stage in place. Overlapping tiles share this half of the work.
   template <class Transform>
   static void transform_columns(float* stage, Index pixels, Index channels) {

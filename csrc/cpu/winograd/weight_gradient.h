@@ -23,15 +23,17 @@ class WeightGradient {
   static constexpr int kArea = Points * Points;
   static constexpr Index kDepth = 3072 / kBlock;  // Tiles in one product, whose factors fit the first-level cache.
 
-  // Writes the gradient, given sum(source, sink, worker), which returns that pair's Spectrum.
+  // Writes the gradient, given sum(source, sink, worker, lookahead), which returns that pair's Spectrum.
   template <class Sum>
   static void collect(const Plan& plan, int threads, const Sum& sum) {
     const Scratch blocks(WeightBlock::floats(plan), threads);
     parallel_for(plan.source.blocks() * plan.sink.blocks(), threads, [&](Index task, int worker) {
       const Index source_block = task % plan.source.blocks(), sink_block = task / plan.source.blocks();
       const WeightBlock block(plan, source_block, sink_block, blocks[worker]);
+      Lookahead ahead;
+      block.look_ahead(ahead);
       plan.for_each_pair(source_block, sink_block, [&](Index source, Index sink) {
-        Weights<Points, Taps>(plan, source, sink).collect(block, sum(source, sink, worker));
+        Weights<Points, Taps>(plan, source, sink).collect(block, sum(source, sink, worker, ahead));
       });
       block.write();
     });
@@ -56,6 +58,10 @@ class WeightGradient {
         const Range tiles{first, lesser(batch, own.end() - first)};
         for (Index sink = 0; sink < sinks; ++sink)
           Tiling::read_sink(gradient.from(sink), plan, sink, tiles, stages[share]);
+        const Range next{tiles.end(), lesser(batch, own.end() - tiles.end())};
+        Lookahead ahead;
+        Tiling::look_ahead(ahead, plan, plan.sink, next, Tiling::kSide);
+        Tiling::look_ahead(ahead, plan, plan.source, next, Points);
         for (Index source = 0; source < sources; ++source) {
           Tiling::read_source(input, plan, source, tiles, stages[share]);
           const Index rows = plan.source.width(source);
@@ -63,12 +69,12 @@ class WeightGradient {
             for (Index sink = 0; sink < sinks; ++sink)
               multiply(sums(share, source, sink).point(point), input.point(point).transposed(),
                        gradient.from(sink).point(point), rows, plan.sink.width(sink), tiles.count,
-                       add_unless(first == own.first));
+                       add_unless(first == own.first), ahead);
         }
       }
     });
 
-    collect(plan, threads, [&](Index source, Index sink, int) {
+    collect(plan, threads, [&](Index source, Index sink, int, Lookahead&) {
       const Spectrum total = sums(0, source, sink);
       for (Index share = 1; share < shares; ++share)
         for (int point = 0; point < kArea; ++point)
@@ -91,7 +97,7 @@ class WeightGradient {
     });
 
     const Scratch sums(Spectrum::floats(kArea, 1, kBlock), threads);
-    collect(plan, threads, [&](Index source, Index sink, int worker) {
+    collect(plan, threads, [&](Index source, Index sink, int worker, Lookahead& ahead) {
       const Spectrum sum = Spectrum::at(sums[worker], 1, kBlock), input = tiles_of(source),
                      gradient = tiles_of(sources + sink);
       const Index rows = plan.source.width(source), columns = plan.sink.width(sink);
@@ -99,7 +105,7 @@ class WeightGradient {
         for (Index first = 0; first < plan.tiles; first += kDepth)
           multiply(sum.point(point), input.point(point).from(first, 0).transposed(),
                    gradient.point(point).from(first, 0), rows, columns, lesser(kDepth, plan.tiles - first),
-                   add_unless(first == 0));
+                   add_unless(first == 0), ahead);
       return sum;
     });
   }

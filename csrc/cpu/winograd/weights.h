@@ -1,6 +1,7 @@
 // Transforms weights to points and their gradient back, for one block of source and sink channels at a time.
 #pragma once
 
+#include "cpu/lookahead.h"
 #include "cpu/winograd/plan.h"
 #include "cpu/winograd/transform.h"
 
@@ -23,6 +24,10 @@ class WeightBlock {
 
   void write() const {
     for_each_slice([&](Matrix ours, Matrix theirs, Index rows) { copy(theirs, ours, rows, sinks_.count); });
+  }
+
+  void look_ahead(Lookahead& ahead) const {
+    for_each_slice([&](Matrix, Matrix theirs, Index rows) { ahead.add(theirs, rows, sinks_.count); });
   }
 
  private:

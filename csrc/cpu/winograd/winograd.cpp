@@ -1,4 +1,6 @@
-// The Winograd engine's entry point. A new kernel size needs one more line here and in conv/winograd_costs.py.
+// The Winograd engine's entry point. A new kernel size needs one more entry here and in conv/winograd_costs.py.
+#include <initializer_list>
+
 #include "cpu/winograd/convolve.h"
 #include "cpu/winograd/weight_gradient.h"
 
@@ -19,11 +21,11 @@ bool run_if_chosen(const Convolution& problem, Unknown unknown, int threads) {
 }  // namespace
 
 bool winograd(const Convolution& problem, Unknown unknown, int threads) {
-  return run_if_chosen<1, 1>(problem, unknown, threads) || run_if_chosen<4, 2>(problem, unknown, threads) ||
-         run_if_chosen<6, 2>(problem, unknown, threads) || run_if_chosen<4, 3>(problem, unknown, threads) ||
-         run_if_chosen<6, 3>(problem, unknown, threads) || run_if_chosen<6, 4>(problem, unknown, threads) ||
-         run_if_chosen<8, 4>(problem, unknown, threads) || run_if_chosen<8, 5>(problem, unknown, threads) ||
-         run_if_chosen<8, 7>(problem, unknown, threads);
+  for (const auto run : {run_if_chosen<1, 1>, run_if_chosen<3, 2>, run_if_chosen<4, 2>, run_if_chosen<5, 2>,
+                         run_if_chosen<6, 2>, run_if_chosen<4, 3>, run_if_chosen<6, 3>, run_if_chosen<6, 4>,
+                         run_if_chosen<8, 4>, run_if_chosen<8, 5>, run_if_chosen<8, 7>})
+    if (run(problem, unknown, threads)) return true;
+  return false;
 }
 
 }  // namespace lsic::LSIC_ISA
