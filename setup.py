@@ -16,9 +16,10 @@ from setuptools.command.build_ext import build_ext
 ROOT = Path(__file__).resolve().parent
 CSRC = ROOT / "csrc"
 CXX = shlex.split(os.environ.get("CXX", "c++"))
-INCLUDES = [f"-I{path}" for path in (CSRC, pybind11.get_include(), sysconfig.get_path("include"))]
-COMPILE = [*CXX, "-std=c++17", "-fPIC", "-fvisibility=hidden", "-Wall", *INCLUDES]
+BINDING_FLAGS = ["-O2", f"-I{pybind11.get_include()}", f"-I{sysconfig.get_path('include')}"]
+COMPILE = [*CXX, "-std=c++17", "-fPIC", "-fvisibility=hidden", "-Wall", f"-I{CSRC}"]
 KERNEL_FLAGS = ["-O3", "-ffp-contract=fast", "-fno-trapping-math", *shlex.split(os.environ.get("CXXFLAGS", ""))]
+NINJA = ["ninja"] if shutil.which("ninja") else [sys.executable, "-m", "ninja"]
 # Apple's compiler has no OpenMP, so the kernels use one thread there.
 OPENMP = [] if sys.platform == "darwin" else ["-fopenmp"]
 LINK = [*CXX, "-shared", *(["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else [])]
@@ -34,7 +35,7 @@ Compilations = dict[str, tuple[Path, list[str]]]  # Object name: source and comm
 
 def cpu_recipe() -> tuple[Compilations, list[str]]:
     module = CSRC / "cpu" / "module.cpp"
-    compilations = {"module": (module, [*COMPILE, "-O2"])}
+    compilations = {"module": (module, [*COMPILE, *BINDING_FLAGS])}
     for name, flags in INSTRUCTION_SETS.items():
         for source in sorted(set((CSRC / "cpu").rglob("*.cpp")) - {module}):
             command = [*COMPILE, *KERNEL_FLAGS, *OPENMP, *flags, f"-DLSIC_ISA={name}"]
@@ -60,7 +61,7 @@ def cuda_recipe() -> tuple[Compilations, list[str]]:
     device_flags = ["-std=c++17", "-O3", "-Xcompiler=-fPIC,-fvisibility=hidden", f"-I{CSRC}", "--threads=0"]
     compilations = {
         "launch": (CSRC / "cuda" / "launch.cu", [*nvcc, *device_flags, *targets, "-DLSIC_FOR_GPU"]),
-        "module": (CSRC / "cuda" / "module.cpp", [*COMPILE, "-O2", "-DLSIC_FOR_GPU"]),
+        "module": (CSRC / "cuda" / "module.cpp", [*COMPILE, *BINDING_FLAGS, "-DLSIC_FOR_GPU"]),
     }
     return compilations, [*nvcc, "-shared", "--cudart=static", "-Xlinker=--exclude-libs=ALL"]
 
@@ -90,7 +91,7 @@ class BuildWithNinja(build_ext):
         folder = Path(self.build_temp) / extension.name
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "build.ninja").write_text(ninja_file(*RECIPES[extension.name]()))
-        if subprocess.run([sys.executable, "-m", "ninja", "-C", str(folder)], check=False).returncode != 0:
+        if subprocess.run([*NINJA, "-C", str(folder)], check=False).returncode != 0:
             cure = " Set LSIC_PRVS_CUDA=0 to install without it." if extension.name.endswith("_cuda") else ""
             raise SystemExit(f"Building {extension.name} failed; the compiler's message is above.{cure}")
         # Python started in the checkout imports the sources there, so they get a copy too.

@@ -10,7 +10,6 @@ import torch
 from PIL import Image
 from safetensors.torch import save_file
 from torch import Tensor, nn
-from torch.utils.data import DataLoader
 
 import lsic_prvs_ops as ops
 from benchmarks.batches import lsic_step, prvs_step
@@ -19,7 +18,8 @@ from benchmarks.textbook import as_textbook
 from lsic_prvs_ops.models import PRVS
 from lsic_prvs_ops.models.objective import Batch, Objective
 from lsic_prvs_ops.models.vgg import VGGFeatures
-from lsic_prvs_ops.train.data.samples import collate, tensors_of
+from lsic_prvs_ops.train.data.loader import batch_numbers, load_batches
+from lsic_prvs_ops.train.data.samples import tensors_of
 from lsic_prvs_ops.train.errors import InputError
 from lsic_prvs_ops.train.lsic_recipe import LSICOptions, LSICRecipe
 from lsic_prvs_ops.train.prvs_recipe import PRVSOptions, PRVSRecipe
@@ -99,10 +99,7 @@ def inference(setup: Setup) -> Iterator[Case]:
 
 def _loading_case(setup: Setup, recipe: Recipe) -> Case:
     options = recipe.options
-    workers = 8 if setup.device.type == "cuda" else 0
-    batches = iter(
-        DataLoader(recipe.training, options.batch_size, sampler=range(10**9), num_workers=workers, collate_fn=collate)
-    )
+    batches = load_batches(recipe.training, batch_numbers(0, 10**9, options.batch_size, 0, 1), None, setup.device)
     first = tensors_of(recipe.training.first_batches(options.batch_size, options.batch_size)[0], setup.device)
     contestants = {
         "ours": _step(setup, recipe.objective, lambda: tensors_of(next(batches), setup.device), "auto"),

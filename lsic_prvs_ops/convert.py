@@ -11,12 +11,15 @@ from torch import nn
 
 from lsic_prvs_ops.conv.plain import Conv2d, ConvTranspose2d
 from lsic_prvs_ops.conversion.behaviour import Conv
-from lsic_prvs_ops.conversion.converted import change_class, converted_class, own_class
+from lsic_prvs_ops.conversion.converted import Converted, change_class, converted_class, own_class
 from lsic_prvs_ops.conversion.probes import Unreproducible, learn
+from lsic_prvs_ops.partial_conv.module import PartialConv1d, PartialConv2d, PartialConv3d
+from lsic_prvs_ops.partial_deconv.module import PartialConvTranspose2d
 from lsic_prvs_ops.runtime.routes import use_route
 from lsic_prvs_ops.runtime.tensors import without_autocast
 
 _PLAIN: dict[type, type] = {nn.Conv2d: Conv2d, nn.ConvTranspose2d: ConvTranspose2d}
+_OUR_PARTIAL_LAYERS = (Converted, PartialConv1d, PartialConv2d, PartialConv3d, PartialConvTranspose2d)
 
 
 @dataclass
@@ -48,7 +51,7 @@ def convert(model: nn.Module, plain: bool = False) -> Report:
                 change_class(layer, converted_class(own_class(layer)))
                 report.converted.append(name)
     if plain:
-        inner = {id(part) for layer in model.modules() if hasattr(layer, "findings") for part in layer.children()}
+        inner = {id(part) for layer in model.modules() if isinstance(layer, Converted) for part in layer.children()}
         for name, layer in model.named_modules():
             if own_class(layer) in _PLAIN and id(layer) not in inner:
                 change_class(layer, _PLAIN[own_class(layer)])
@@ -73,7 +76,7 @@ def _may_be_partial(layer: nn.Module) -> bool:
     if not convolves or len(inspect.signature(layer.forward).parameters) < 2:
         return False
     inner = [part for part in layer.modules() if part is not layer]
-    return not any(hasattr(part, "findings") or hasattr(part, "return_mask") or _may_be_partial(part) for part in inner)
+    return not any(isinstance(part, _OUR_PARTIAL_LAYERS) or _may_be_partial(part) for part in inner)
 
 
 @contextmanager

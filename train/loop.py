@@ -1,7 +1,6 @@
 """The one training loop."""
 
 import math
-import os
 import signal
 import time
 from collections.abc import Iterator, Mapping
@@ -9,15 +8,14 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-import cv2
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader
 
 from lsic_prvs_ops.models.objective import Stage
 from lsic_prvs_ops.train import machine, saved
 from lsic_prvs_ops.train.cuda_graph import GraphedStep, Step
-from lsic_prvs_ops.train.data.samples import Sample, batch_numbers, collate, tensors_of
+from lsic_prvs_ops.train.data.loader import batch_numbers, load_batches
+from lsic_prvs_ops.train.data.samples import Sample, tensors_of
 from lsic_prvs_ops.train.errors import InputError
 from lsic_prvs_ops.train.files import write_bytes
 from lsic_prvs_ops.train.options import resolve, resumed
@@ -106,21 +104,10 @@ class Run:
         return GraphedStep(self.stepper) if captures else self.stepper
 
     def _batches(self) -> Iterator[Sample]:
-        options, on_gpu = self.options, self.device.type == "cuda"
-        cores = (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-        workers = (min(16, cores - 1) if on_gpu else 0) if options.workers is None else options.workers
+        options = self.options
         count = (options.steps - self.step) * options.accumulate
         numbers = batch_numbers(self.samples_seen, count, options.batch_size, self.team.rank, self.team.size)
-        loader = DataLoader(
-            self.recipe.training,
-            batch_sampler=numbers,
-            num_workers=max(workers, 0),
-            collate_fn=collate,
-            pin_memory=on_gpu,
-            worker_init_fn=_start_worker,
-            generator=torch.Generator(),  # Or starting the loader would advance the run's random state.
-        )
-        return iter(loader)
+        return load_batches(self.recipe.training, numbers, options.workers, self.device)
 
     def _next(self, batches: Iterator[Sample]) -> dict[str, Tensor]:
         batch = next(batches)
@@ -215,9 +202,3 @@ class _Meter:
     def read(self) -> dict[str, float]:
         means = {name: total.item() / self._steps for name, total in self._sums.items()}
         return means | {"images_per_second": self._images / (time.perf_counter() - self._start)}
-
-
-def _start_worker(_: int) -> None:
-    """A signal to the process group must leave the workers running until the main process has saved."""
-    os.setpgrp()
-    cv2.setNumThreads(0)

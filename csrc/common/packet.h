@@ -13,6 +13,13 @@ constexpr int kPacket = 16;
 constexpr int kWidestAlignment = 1;  // A CPU's vector accesses need none.
 #endif
 
+// Left to itself, GCC unrolls these loops into scalar code before it thinks of vectorising them.
+#if defined(_OPENMP)
+#define LSIC_FOR_PACKET(i) _Pragma("omp simd") for (int i = 0; i < kPacket; ++i)
+#else
+#define LSIC_FOR_PACKET(i) for (int i = 0; i < kPacket; ++i)
+#endif
+
 // Entries past the end of a run are loaded as 0.
 struct Packet {
   float at[kPacket];
@@ -52,12 +59,12 @@ template <class Stored>
 LSIC_INLINE void load_run(Packet& packet, const Stored* first, Index step, int count) {
   if (Aligned<Stored>::fits(first, step, count)) {
     const WholeRun<Stored> whole = *reinterpret_cast<const Aligned<Stored>*>(first);
-    for (int i = 0; i < kPacket; ++i) packet.at[i] = widen(whole.at[i]);
+    LSIC_FOR_PACKET(i) packet.at[i] = widen(whole.at[i]);
   } else if (step == 0) {
     const float value = widen(*first);
-    for (int i = 0; i < kPacket; ++i) packet.at[i] = i < count ? value : 0.0f;
+    LSIC_FOR_PACKET(i) packet.at[i] = i < count ? value : 0.0f;
   } else {
-    for (int i = 0; i < kPacket; ++i) packet.at[i] = i < count ? widen(first[i * step]) : 0.0f;
+    LSIC_FOR_PACKET(i) packet.at[i] = i < count ? widen(first[i * step]) : 0.0f;
   }
 }
 
@@ -65,10 +72,10 @@ template <class Stored>
 LSIC_INLINE void store_run(Stored* first, Index step, int count, const Packet& packet) {
   if (Aligned<Stored>::fits(first, step, count)) {
     Aligned<Stored> whole;
-    for (int i = 0; i < kPacket; ++i) narrow(packet.at[i], whole.at[i]);
+    LSIC_FOR_PACKET(i) narrow(packet.at[i], whole.at[i]);
     *reinterpret_cast<Aligned<Stored>*>(first) = whole;
   } else {
-    for (int i = 0; i < kPacket; ++i)
+    LSIC_FOR_PACKET(i)
       if (i < count) narrow(packet.at[i], first[i * step]);
   }
 }
@@ -91,7 +98,7 @@ LSIC_INLINE void load_grouped(Packet& packet, const Tensor& planes, Place place,
   if (planes.size[1] != channels) {
     const Index group_width = channels / planes.size[1];
     if (place.along_channels) {
-      for (int i = 0; i < kPacket; ++i)
+      LSIC_FOR_PACKET(i)
         packet.at[i] =
             i < place.count ? *planes.floats(place.sample, (place.channel + i) / group_width, place.pixel) : 0.0f;
       return;

@@ -14,7 +14,7 @@ LSIC_INLINE void load_through_activation(Packet& values, const Tensor& source, c
   if (activated) {
     Packet outputs;
     load(outputs, activated, place);
-    for (int i = 0; i < kPacket; ++i) values.at[i] = activation_gradient(values.at[i], outputs.at[i], slope);
+    LSIC_FOR_PACKET(i) values.at[i] = activation_gradient(values.at[i], outputs.at[i], slope);
   }
 }
 
@@ -41,7 +41,7 @@ struct Rescale {
     if (factor) {
       Packet factors;
       load_grouped(factors, factor, place, channels);
-      for (int i = 0; i < kPacket; ++i) values.at[i] = masked(values.at[i], factors.at[i]);
+      LSIC_FOR_PACKET(i) values.at[i] = masked(values.at[i], factors.at[i]);
     }
     if (bias) {
       Packet shifts;
@@ -49,12 +49,12 @@ struct Rescale {
       if (gate) {
         Packet gates;
         load_grouped(gates, gate, place, channels);
-        for (int i = 0; i < kPacket; ++i) shifts.at[i] *= gates.at[i];
+        LSIC_FOR_PACKET(i) shifts.at[i] *= gates.at[i];
       }
-      for (int i = 0; i < kPacket; ++i) values.at[i] += shifts.at[i];
+      LSIC_FOR_PACKET(i) values.at[i] += shifts.at[i];
     }
     if (!activated && slope != 1.0f)
-      for (int i = 0; i < kPacket; ++i) values.at[i] = activate(values.at[i], slope);
+      LSIC_FOR_PACKET(i) values.at[i] = activate(values.at[i], slope);
     store(target, place, values);
   }
 };
@@ -85,7 +85,7 @@ struct BiasGradient {
       for (Index pixel = item * kPacket; pixel < pixels; pixel += shares * kPacket)
         add(total, {sample, line, pixel, static_cast<int>(lesser(kPacket, pixels - pixel)), false});
       float sum = 0.0f;
-      for (int i = 0; i < kPacket; ++i) sum += total.at[i];
+      for (const float part : total.at) sum += part;
       *sums.floats(sample, line, item) = sum;
     }
   }
@@ -96,9 +96,9 @@ struct BiasGradient {
     if (gate) {
       Packet gates;
       load_grouped(gates, gate, place, sums.size[1]);
-      for (int i = 0; i < kPacket; ++i) values.at[i] = masked(values.at[i], gates.at[i]);
+      LSIC_FOR_PACKET(i) values.at[i] = masked(values.at[i], gates.at[i]);
     }
-    for (int i = 0; i < kPacket; ++i) total.at[i] += values.at[i];
+    LSIC_FOR_PACKET(i) total.at[i] += values.at[i];
   }
 };
 

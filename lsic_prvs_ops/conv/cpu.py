@@ -1,6 +1,5 @@
 """The fused route on a CPU: launches the Winograd engine of csrc/cpu/winograd."""
 
-import functools
 import math
 from collections.abc import Sequence
 from enum import IntEnum
@@ -41,20 +40,18 @@ def declines(problem: Convolution) -> Refusal | None:
     kernel_size, stride = problem.weight.shape[2:], tuple(geometry.stride)
     if not winograd_costs.has_transform(kernel_size, stride):
         return Refusal("the Winograd kernel has no transform for this kernel size and stride")
-    if problem.weight.dtype == torch.bfloat16 and _has_matrix_unit():
+    dtype = problem.weight.dtype
+    if dtype == torch.bfloat16 and torch.cpu._is_amx_tile_supported():
         return Refusal("this processor multiplies bfloat16 matrices in hardware", only_slower=True)
+    # Without the instructions for it, torch's half-precision convolution is never the faster.
+    has_rival = dtype == torch.float32 or (dtype == torch.bfloat16 and torch.cpu._is_avx512_bf16_supported())
     coarse = problem.inputs[0].shape if geometry.transposed else problem.output_shape()
-    if not winograd_costs.beats_direct(problem.weight.shape, stride, coarse[0], coarse[2:]):
+    if has_rival and not winograd_costs.beats_direct(problem.weight.shape, stride, coarse[0], coarse[2:]):
         return Refusal("the transforms would cost more than they save at this shape", only_slower=True)
     scale, limit = problem.scale, problem.scale_limit
     if limit > 0 and scale is not None and scale.numel() > 0 and scale.max() > limit:
         return Refusal("dividing by a nearly empty window would magnify the tile's rounding error", only_slower=True)
     return None
-
-
-@functools.cache
-def _has_matrix_unit() -> bool:
-    return torch.cpu._is_amx_tile_supported()
 
 
 def forward(problem: Convolution) -> Tensor:

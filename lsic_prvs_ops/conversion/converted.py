@@ -40,6 +40,8 @@ class Converted(nn.Module):
             mask is None or (isinstance(mask, Tensor) and mask.dim() == values[0].dim())
         ):
             return None
+        if mask is not None and mask.requires_grad:  # Layers differ in whether its gradient passes through the count.
+            return None
         if any(getattr(self, name, None) is not value for name, value in self.findings.flags.items()):
             return None
         for part in self.children():  # A hook on an inner layer expects that layer to be called.

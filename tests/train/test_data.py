@@ -10,8 +10,8 @@ from lsic_prvs_ops.train.data.captions import CaptionFiles
 from lsic_prvs_ops.train.data.crops import square
 from lsic_prvs_ops.train.data.holes import centre_hole, free_form_hole
 from lsic_prvs_ops.train.data.layouts import find_photos
+from lsic_prvs_ops.train.data.loader import batch_numbers
 from lsic_prvs_ops.train.data.photo_files import Photo
-from lsic_prvs_ops.train.data.samples import batch_numbers
 from lsic_prvs_ops.train.errors import InputError
 from lsic_prvs_ops.train.prvs_recipe import edge_maps
 

@@ -4,7 +4,7 @@ Sample number n depends on the seed and on n alone. So a run resumes with the sa
 number of workers, and ranks that take different numbers see different data.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -102,10 +102,3 @@ def tensors_of(batch: Sample, device: torch.device) -> dict[str, Tensor]:
             f"{_MOST_FAILURES_IN_A_ROW} files in a row could not be read. The last: {batch['skipped'][-1]}"
         )
     return {name: value.to(device, non_blocking=True) for name, value in batch.items() if isinstance(value, Tensor)}
-
-
-def batch_numbers(first: int, batches: int, batch_size: int, rank: int, ranks: int) -> Iterator[list[int]]:
-    """One rank's share of the sample numbers from `first` on."""
-    for batch in range(batches):
-        start = first + (batch * ranks + rank) * batch_size
-        yield list(range(start, start + batch_size))
