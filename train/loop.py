@@ -25,6 +25,7 @@ from lsic_prvs_ops.train.run_folder import RunFolder
 from lsic_prvs_ops.train.stepper import Stepper
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_COOLING_STAIRS = 20
 
 
 def train(kind: type[Recipe], given: Mapping[str, Any], out: Path | None = None, resume: bool = False) -> "Run":
@@ -70,7 +71,8 @@ class Run:
             self.stepper.share_with_team()
 
     def train(self) -> None:
-        options, stage = self.options, None
+        options = self.options
+        stage: Stage | None = None
         take_step: Step = self.stepper
         log_every = min(max(options.steps // 200, 1), 100)
         report_every = options.report_every or min(max(options.steps // 10, 10), 2000)
@@ -79,8 +81,9 @@ class Run:
         batches, meter, last_save = self._batches(), _Meter(), time.monotonic()
         with self._catching_signals():
             while self.step < options.steps:
-                if (current := self.recipe.objective.stage_at(self.step / options.steps)) != stage:
-                    stage, take_step, meter = current, self._enter(current), _Meter()
+                if (current := self._stage()) != stage:
+                    meter = meter if stage is not None and stage.name == current.name else _Meter()
+                    stage, take_step = current, self._enter(current)
                 meter.add(take_step([self._next(batches) for _ in range(options.accumulate)]), images_per_step)
                 self.step, self.samples_seen = self.step + 1, self.samples_seen + images_per_step
 
@@ -97,6 +100,13 @@ class Run:
                 if stops:
                     break
         self._sign_off()
+
+    def _stage(self) -> Stage:
+        """Rates cool down in a few stairs, as each change of rate needs a new CUDA graph."""
+        done, share = self.step / self.options.steps, self.options.cool_down
+        stage = self.recipe.objective.stage_at(done)
+        factor = math.ceil(_COOLING_STAIRS * (1 - done) / share) / _COOLING_STAIRS if 1 - done < share else 1.0
+        return stage._replace(learning_rates={name: rate * factor for name, rate in stage.learning_rates.items()})
 
     def _enter(self, stage: Stage) -> Step:
         self.stepper.enter_stage(stage)

@@ -32,6 +32,7 @@ class Options:
     accumulate: Annotated[int, "batches in a step"] = 1
     seed: Annotated[int, "fixes the first weights and the order of the data"] = 0
     rate_scale: Annotated[float, "multiplies every learning rate"] = 1.0
+    cool_down: Annotated[float, "the share of the steps, at the end, over which the rates fall towards 0"] = 0.0
     init: Annotated[Path | None, "start from this saved model's weights"] = None
     device: Annotated[str, "'cpu', 'cuda', 'cuda:N', or 'auto' for a GPU where there is one"] = "auto"
     precision: Annotated[Literal["auto", "float32", "bfloat16", "float16"], "'auto' is half precision on a GPU"] = (
@@ -54,6 +55,7 @@ class Options:
             "save_minutes": 0,
             "report_every": 1,
             "rate_scale": 0,
+            "cool_down": 0,
         }
         for name, limit in least.items():
             if getattr(self, name) is not None and not getattr(self, name) >= limit:

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from torch import Tensor
 
 from lsic_prvs_ops.train.errors import InputError
@@ -20,6 +19,8 @@ def inception_weights(file: Path | None) -> dict[str, Tensor]:
 
 
 def _download(repository: str, flag: str) -> Path:
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache  # Not needed when the user names a file.
+
     cached = try_to_load_from_cache(repository, _FILE)
     try:
         return Path(cached if isinstance(cached, str) else hf_hub_download(repository, _FILE))

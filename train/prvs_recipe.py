@@ -39,6 +39,7 @@ class PRVSOptions(Options):
     variant: Annotated[Literal["paper", "official"], "'official' is the authors' released network and losses"] = "paper"
     ablation: Annotated[Literal["baseline", "pd", "pd+vsr", "full"], "a column of the paper's Table 2"] = "full"
     fine_tuning: Annotated[float, "the share of the steps, at the end, that is fine-tuning"] = 0.33
+    freeze: Annotated[Literal["encoder", "all"], "whose BatchNorm statistics fine-tuning freezes"] = "encoder"
     loss_weights: Annotated[str | None, "changes to the variant's weights, such as style=0,tv=0.1"] = None
     vgg: Annotated[Path | None, "VGG-16's weights (default: timm/vgg16.tv_in1k from Hugging Face)"] = None
 
@@ -87,7 +88,11 @@ class PRVSRecipe(Recipe):
         except ValueError as error:
             raise InputError(f"{options.vgg}: {error}") from None
         self.objective = PRVSObjective(
-            PRVS(options.variant, options.ablation), vgg, options.fine_tuning, options.weights()
+            PRVS(options.variant, options.ablation),
+            vgg,
+            options.fine_tuning,
+            options.weights(),
+            options.freeze == "all",
         )
         self.start_from(first_model)
 

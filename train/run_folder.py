@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from torch import Tensor
-from torch.utils.tensorboard import SummaryWriter
 from torchvision.transforms.functional import to_pil_image
 
 from lsic_prvs_ops.train.errors import InputError
@@ -74,6 +73,8 @@ class RunLog:
     """Writes metrics.jsonl, the sample grids and TensorBoard's events, from `step` onwards."""
 
     def __init__(self, folder: RunFolder, step: int) -> None:
+        from torch.utils.tensorboard import SummaryWriter  # Slow to import, and only a run needs it.
+
         self.folder = folder
         if folder.log.exists():
             self._forget_after(step)

@@ -151,7 +151,7 @@ def _convolve(
     batch, channels, *out_size = output.shape
     axes = _axes(geometry, weight.shape[2:], out_size, to_fine)
     is_half = output.element_size() == 2
-    block_pixels, block_channels = 128 if is_half else 64, block_for(channels, 64)
+    block_pixels, block_channels = 128 if is_half and len(operands) < 3 else 64, block_for(channels, 64)
     block_depths = tuple(_block_depth(operand, 64 if is_half else 32) for operand in operands)
     channel_blocks = ceil_div(channels, block_channels)
     matrices = []
@@ -203,6 +203,7 @@ def _correlate(fine: Operand, coarse: Operand, problem: Convolution) -> Tensor:
         fine.image, fine.mask, coarse.image, coarse.mask, sums, positions, share_length, *grid, *fine.image.shape[2:],
         FINE_CHANNELS=fine_channels, COARSE_CHANNELS=channels,
         BLOCK_PIXELS=block_pixels, BLOCK_DEPTH=block_depth, BLOCK_CHANNELS=block_channels,
+        maxnreg=255,  # Left to itself, ptxas may spill to fit one more program on a multiprocessor.
         **_axis_constants(axes, ("taps", "dilation", "step", "origin")), **_tuning(fine.image.dtype),
     )  # fmt: skip
     return sums.sum(0).permute(3, 2, 0, 1)

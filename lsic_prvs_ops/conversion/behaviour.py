@@ -41,10 +41,14 @@ class Findings(NamedTuple):
     defaults: Mapping[str, Any]
     behaviours: Mapping[Call, Behaviour]
     flags: Mapping[str, bool]  # The layer's boolean attributes.
-    constants: Mapping[str, float]  # Its other state, such as an all-ones counting kernel.
+    constants: Mapping[str, tuple[float, float]]  # The range of its other state, such as an all-ones counting kernel.
 
 
 def mask_kind(mask: Tensor | None, conv: Conv) -> str:
     if mask is None:
         return "none"
     return "plane" if mask.dim() < len(conv.kernel_size) + 1 or mask.shape[-len(conv.kernel_size) - 1] == 1 else "dense"
+
+
+def range_of(tensor: Tensor) -> tuple[float, float]:
+    return tensor.min().item(), tensor.max().item()

@@ -10,7 +10,7 @@ from torch.nn.utils.prune import BasePruningMethod
 from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
 
-from lsic_prvs_ops.conversion.behaviour import Behaviour, Call, Findings, mask_kind
+from lsic_prvs_ops.conversion.behaviour import Behaviour, Call, Findings, mask_kind, range_of
 
 # Hooks that only compute a weight before the call.
 _WEIGHT_HOOKS = (WeightNorm, SpectralNorm, BasePruningMethod)
@@ -56,7 +56,7 @@ class Converted(nn.Module):
             if (
                 prefix + name in state_dict
                 and self.findings.behaviours
-                and state_dict[prefix + name].max().item() != value
+                and range_of(state_dict[prefix + name]) != value
             ):
                 warnings.warn(
                     f"The loaded {prefix}{name} changes the layer's formula, so it runs its own code again.",

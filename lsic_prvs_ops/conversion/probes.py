@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
-from lsic_prvs_ops.conversion.behaviour import Behaviour, Call, Conv, Findings, mask_kind
+from lsic_prvs_ops.conversion.behaviour import Behaviour, Call, Conv, Findings, mask_kind, range_of
 from lsic_prvs_ops.partial_conv.window import RULES
 
 _TOLERANCE = 1e-4  # Room for float32's rounding and the epsilon in a layer's division.
@@ -209,11 +209,11 @@ class _Probe:
         }
         return Findings(self.conv_name, self.arguments, self.defaults, behaviours, flags, self._constants())
 
-    def _constants(self) -> dict[str, float]:
+    def _constants(self) -> dict[str, tuple[float, float]]:
         prefix = f"{self.conv_name}." if self.conv_name else ""
         state = {
             name: t
             for name, t in self.copy.state_dict().items()
             if name not in (f"{prefix}weight", f"{prefix}bias") and t.numel()
         }
-        return {name: tensor.max().item() for name, tensor in state.items()}
+        return {name: range_of(tensor) for name, tensor in state.items()}

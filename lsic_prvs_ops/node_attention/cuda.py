@@ -73,7 +73,7 @@ def backward(problem: Attention, gradient: Tensor, for_pixels: bool, for_nodes: 
     tensors, constants = _arguments(problem)
     # Its five products need smaller tiles and more warps, or registers spill.
     if gradient.element_size() == 2:
-        constants |= {"BLOCK_PIXELS": 2048 // constants["BLOCK_NODES"], "num_warps": 8}
+        constants |= {"BLOCK_PIXELS": 32, "num_warps": 8}
     else:
         constants |= {"BLOCK_PIXELS": 16, "num_warps": 8, "num_stages": 1}
     gradient, gradient_layout = dense(gradient)

@@ -17,8 +17,10 @@ def define_op(schema: str, kernel: Callable[..., Any], fake: Callable[..., Any])
     untraced = functools.cache(lambda: torch.compiler.disable(kernel))
 
     def run(*args: Any) -> Any:
-        # The compiler must not trace a launcher, but takes seconds to import for those who never use it.
-        return untraced()(*args) if "torch._dynamo" in sys.modules else kernel(*args)
+        # A result must not be known as a view of a temporary, or it could not be changed in place.
+        with torch._C._AutoDispatchBelowADInplaceOrView():
+            # The compiler must not trace a launcher, but takes seconds to import for those who never use it.
+            return untraced()(*args) if "torch._dynamo" in sys.modules else kernel(*args)
 
     _library.impl(name, run, "CPU")
     _library.impl(name, run, "CUDA")

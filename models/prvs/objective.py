@@ -37,11 +37,17 @@ class PRVSObjective(Objective):
     betas = (0.9, 0.999)
 
     def __init__(
-        self, generator: PRVS, vgg: VGGFeatures, fine_tuning_share: float = 1 / 3, weights: LossWeights | None = None
+        self,
+        generator: PRVS,
+        vgg: VGGFeatures,
+        fine_tuning_share: float = 1 / 3,
+        weights: LossWeights | None = None,
+        freezes_decoder: bool = False,
     ) -> None:
         """A network that serves only losses of weight 0 is not run."""
         super().__init__()
         self.generator, self.vgg, self.fine_tuning_share = generator, vgg, fine_tuning_share
+        self.freezes_decoder = freezes_decoder
         self.weights = weights or LOSS_WEIGHTS[generator.variant]
         self.discriminator = PatchDiscriminator() if generator.draws_edges and self.weights.adversarial else None
         self.style_loss = GramStyleLoss()
@@ -53,7 +59,9 @@ class PRVSObjective(Objective):
 
     def enter_stage(self, stage: Stage) -> None:
         self.train()
-        if stage.name == "fine-tuning":
+        if stage.name == "fine-tuning" and self.freezes_decoder:
+            self.generator.eval()
+        elif stage.name == "fine-tuning":
             self.generator.freeze_encoder_statistics()
 
     def forward(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:

@@ -74,3 +74,16 @@ def test_soft_mask_gets_its_gradient_through_the_masked_input():
     (nn.functional.conv2d(product, layer.weight, padding=1) * scale * gate).sum().backward()
     torch.testing.assert_close(mask.grad, (product.grad * image.nan_to_num()).sum(1, keepdim=True))
     torch.testing.assert_close(image.grad, product.grad * mask)
+
+
+@pytest.mark.parametrize("route", ["auto", "library"])
+@pytest.mark.parametrize("axes", LAYERS)
+def test_outputs_can_be_changed_in_place(axes, route):
+    layer = LAYERS[axes][0](2, 3, 3, multi_channel=True, return_mask=True)
+    image = torch.randn(2, 2, *[6] * axes, requires_grad=True)
+    mask = random_mask("binary", image.shape)
+    with ops.use_route(route):
+        (expected,) = torch.autograd.grad(layer(image, mask)[0].relu().sum(), image)
+        output, new_mask = layer(image, mask)
+    new_mask.zero_()
+    torch.testing.assert_close(torch.autograd.grad(output.relu_().view(2, -1).sum(), image)[0], expected)

@@ -7,7 +7,6 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-import onnxruntime
 import pytest
 import torch
 import torch.distributed as dist
@@ -110,6 +109,7 @@ def test_exports_to_standard_operators(net, strict):
 
 @pytest.mark.filterwarnings("ignore")
 def test_onnx_runtime_gives_the_same_output(net, tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
     torch.onnx.export(net.eval(), tuple(example()), tmp_path / "net.onnx", verbose=False)
     session, inputs = onnxruntime.InferenceSession(tmp_path / "net.onnx"), example()
     (output,) = session.run(

@@ -193,3 +193,6 @@ def test_fine_tuning_changes_neither_vgg_nor_the_encoders_statistics():
     }
     for pattern, expected in patterns.items():
         assert any(re.search(pattern, name) for name in changed) == expected, pattern
+    objective.freezes_decoder = True
+    stepper.enter_stage(stage)
+    assert not any(layer.training for layer in objective.generator.modules())

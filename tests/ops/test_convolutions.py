@@ -160,7 +160,7 @@ def test_feathered_mask_under_an_unclamped_rule(rule):
     assert_matches_reference(Route("auto"), lambda module, *t: module.partial_conv2d(*t, padding=1, rule=rule), tensors)
 
 
-@pytest.mark.parametrize(("rule", "has_bias"), itertools.product(["clamp", "paper", "mean"], [False, True]))
+@pytest.mark.parametrize(("rule", "has_bias"), list(itertools.product(["clamp", "paper", "mean"], [False, True])))
 def test_reference_is_the_formula_window_by_window(rule, has_bias):
     image, weight = torch.randn(1, 2, 6, 6).double(), torch.randn(3, 2, 3, 3).double()
     mask, bias = random_mask("soft", image.shape).double() / 4, torch.randn(3).double() * has_bias

@@ -1,5 +1,4 @@
 import importlib.util
-import os
 
 import numpy as np
 import pytest
@@ -15,7 +14,7 @@ from lsic_prvs_ops.train.saved import save_model
 
 @pytest.fixture(scope="session")
 def parser():
-    if not os.environ.get("CI") and not all(map(importlib.util.find_spec, ("spacy", "en_core_web_sm"))):
+    if not all(map(importlib.util.find_spec, ("spacy", "en_core_web_sm"))):
         pytest.skip("spaCy's en_core_web_sm is not installed")
     return "en_core_web_sm"
 

@@ -5,8 +5,8 @@ import torch
 from PIL import Image
 
 from lsic_prvs_ops.models import PRVS
-from lsic_prvs_ops.train import pretrained
 from lsic_prvs_ops.train.saved import load_model, read_tensors
+from lsic_prvs_ops.train.stepper import Stepper
 from tests.train.commands import error_of, log_of, run
 
 
@@ -83,8 +83,8 @@ def test_bad_input_gets_one_clear_error_and_leaves_nothing_behind(prvs, photos, 
     def offline(*_):
         raise ConnectionError
 
-    monkeypatch.setattr(pretrained, "try_to_load_from_cache", lambda *_: None)
-    monkeypatch.setattr(pretrained, "hf_hub_download", offline)
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: None)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
     assert "--vgg FILE" in error_of("train", "prvs")
     assert not (tmp_path / "runs").exists()
 
@@ -106,6 +106,17 @@ def test_lsic_with_no_data_learns_shapes(lsic, tmp_path):
     run(*lsic, "--steps", 40, "--batch-size", 4, "--ablation", "reasoning", "--out", "out", "--report-every", 40)
     log = log_of(tmp_path / "out")
     assert log[-1]["val_hole_l1"] < 0.8 * log[0]["val_hole_l1"]
+
+
+def test_rates_cool_down(lsic, photos, monkeypatch):
+    rates, step = [], Stepper.__call__
+    monkeypatch.setattr(
+        Stepper,
+        "__call__",
+        lambda self, batches: rates.append(self.optimiser.param_groups[0]["lr"]) or step(self, batches),
+    )
+    run(*lsic, "--data", photos, "--steps", 4, "--ablation", "baseline", "--rate-scale", 2, "--cool-down", 0.5)
+    assert rates == pytest.approx([1e-3, 1e-3, 1e-3, 5e-4])
 
 
 def test_new_run_starts_from_a_saved_model(lsic, photos, lsic_file, prvs_file, tmp_path):
