@@ -21,11 +21,12 @@ from lsic_prvs_ops.conv.problem import Convolution, Gradients, Needs
 from lsic_prvs_ops.runtime.routes import Refusal
 from lsic_prvs_ops.runtime.tensors import empty_like
 from lsic_prvs_ops.runtime.triton_launch import (
+    ALL_REGISTERS,
     block_for,
     ceil_div,
     dense,
-    dot_precision,
     launch,
+    product_options,
     refusal_for,
     split_pixels,
 )
@@ -132,7 +133,7 @@ def _block_depth(operand: Operand, largest: int) -> int:
 
 
 def _tuning(dtype: torch.dtype) -> dict[str, Any]:
-    return {"PRECISION": dot_precision(dtype, torch.backends.cudnn.conv), "num_warps": 4, "num_stages": 3}  # type: ignore[attr-defined]
+    return {**product_options(dtype, torch.backends.cudnn.conv), "num_warps": 4, "num_stages": 3}  # type: ignore[attr-defined]
 
 
 def _convolve(
@@ -203,7 +204,6 @@ def _correlate(fine: Operand, coarse: Operand, problem: Convolution) -> Tensor:
         fine.image, fine.mask, coarse.image, coarse.mask, sums, positions, share_length, *grid, *fine.image.shape[2:],
         FINE_CHANNELS=fine_channels, COARSE_CHANNELS=channels,
         BLOCK_PIXELS=block_pixels, BLOCK_DEPTH=block_depth, BLOCK_CHANNELS=block_channels,
-        maxnreg=255,  # Left to itself, ptxas may spill to fit one more program on a multiprocessor.
-        **_axis_constants(axes, ("taps", "dilation", "step", "origin")), **_tuning(fine.image.dtype),
+        **_axis_constants(axes, ("taps", "dilation", "step", "origin")), **_tuning(fine.image.dtype) | ALL_REGISTERS,
     )  # fmt: skip
     return sums.sum(0).permute(3, 2, 0, 1)

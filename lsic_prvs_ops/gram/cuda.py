@@ -11,8 +11,8 @@ from lsic_prvs_ops.runtime.triton_launch import (
     block_for,
     ceil_div,
     dense,
-    dot_precision,
     launch,
+    product_options,
     refusal_for,
     split_pixels,
 )
@@ -31,7 +31,7 @@ def _constants(features: Tensor, layout: int) -> dict[str, Any]:
     return {
         "CHANNELS": features.shape[1],
         "LAYOUT": layout,
-        "PRECISION": dot_precision(features.dtype, torch.backends.cuda.matmul),
+        **product_options(features.dtype, torch.backends.cuda.matmul),
         "BLOCK_PIXELS": 64 if features.element_size() == 2 else 32,
         "BLOCK_CHANNELS": block_for(features.shape[1], 64),
         "num_warps": 4,

@@ -12,8 +12,8 @@ from lsic_prvs_ops.runtime.triton_launch import (
     block_for,
     ceil_div,
     dense,
-    dot_precision,
     launch,
+    product_options,
     refusal_for,
     split_pixels,
 )
@@ -36,7 +36,7 @@ def _arguments(problem: Attention) -> tuple[list[Tensor | None], dict[str, Any]]
     constants = {
         "CHANNELS": pixels.shape[1],
         "LAYOUT": layout,
-        "PRECISION": dot_precision(pixels.dtype, torch.backends.cuda.matmul),
+        **product_options(pixels.dtype, torch.backends.cuda.matmul),
         "BLOCK_PIXELS": 64 if is_half else 32,
         "BLOCK_CHANNELS": block_for(pixels.shape[1], 64 if is_half else 32),
         # Captions of up to 32 words share one kernel.

@@ -18,6 +18,9 @@ CHANNELS_LAST, PLANAR, ONE_PLANE = 0, 1, 2
 PROGRAMS_WANTED = 1024
 LARGEST_GRID_AXIS = 65535
 
+# Left to itself, ptxas may spill a few registers to fit one more program on a multiprocessor.
+ALL_REGISTERS = {"maxnreg": 255}
+
 
 @functools.cache
 def _why_not_on(device: torch.device) -> str | None:
@@ -51,9 +54,11 @@ def dense(tensor: Tensor) -> tuple[Tensor, int]:
     return tensor.contiguous(memory_format=memory_format), layout
 
 
-def dot_precision(dtype: torch.dtype, switch: Any) -> str:
+def product_options(dtype: torch.dtype, switch: Any) -> dict[str, Any]:
     """`switch` is torch.backends.cudnn.conv or torch.backends.cuda.matmul. Three TF32 products equal float32."""
-    return "tf32x3" if dtype == torch.float32 and switch.fp32_precision != "tf32" else "tf32"
+    if dtype != torch.float32:
+        return {"PRECISION": "tf32"}  # Triton ignores it for other types.
+    return {"PRECISION": "tf32" if switch.fp32_precision == "tf32" else "tf32x3", **ALL_REGISTERS}
 
 
 def block_for(size: int, largest: int) -> int:
