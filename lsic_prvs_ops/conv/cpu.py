@@ -28,7 +28,7 @@ class _Unknown(IntEnum):
 
 
 class _Image(NamedTuple):
-    parts: list[tuple[Pointer | None, ...]]  # Each part's values, factor and activation's output.
+    parts: Sequence[tuple[Pointer | None, ...]]  # Each part's values, factor and activation's output.
     slope: float
     shape: Sequence[int]
 
