@@ -82,8 +82,8 @@ def test_compiles_whole_and_once_for_all_sizes(net, device):
     compiled = torch.compile(net.to(device), fullgraph=True, dynamic=True, backend=counter)
     for batch, size in ((2, 12), (7, 18), (4, 22)):
         inputs = example(batch, size, device)
-        close(results(net, inputs, compiled), results(net, inputs), rtol=1e-3, atol=1e-3)
-    assert counter.frame_count == 1
+        with torch.compiler.set_stance("fail_on_recompile" if counter.graphs else "default"):
+            close(results(net, inputs, compiled), results(net, inputs), rtol=1e-3, atol=1e-3)
     assert "lsic_prvs_ops.convolve" in counter.graphs[0].code
 
 
