@@ -143,7 +143,8 @@ def _results(call, module, tensors, rounding, dtype, device, layout):
     leaves = []
     outputs = call(module, *map(prepared, tensors))
     outputs = outputs if isinstance(outputs, tuple) else (outputs,)
-    direction = torch.randn(outputs[0].shape, generator=torch.Generator().manual_seed(1)).to(rounding)
+    # Its mean is not 0, or the gradient of a lone bias would be a sum that cancels, with no meaningful relative error.
+    direction = (torch.randn(outputs[0].shape, generator=torch.Generator().manual_seed(1)) + 0.5).to(rounding)
     gradients = torch.autograd.grad(outputs[0], leaves, laid_out(direction.to(outputs[0]), layout)) if leaves else ()
     return [result.detach() for result in (*outputs, *gradients)]
 

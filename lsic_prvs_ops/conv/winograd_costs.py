@@ -6,8 +6,11 @@ import math
 Size = tuple[int, ...]
 
 # The (points, taps) that winograd.cpp builds. A tile has points - taps + 1 outputs along each axis.
-TRANSFORMS = ((1, 1), (3, 2), (4, 2), (5, 2), (6, 2), (4, 3), (6, 3), (6, 4), (8, 4), (8, 5), (8, 7))
+TRANSFORMS = ((1, 1), (3, 2), (4, 2), (5, 2), (6, 2), (4, 3), (6, 3), (6, 4), (8, 4), (6, 5), (8, 5), (8, 7))
 LARGEST_STRIDE = 4
+
+# Eight points round most, and renormalisation magnifies that along a border, which is most of a small map.
+_SMALLEST_GRID_FOR_EIGHT_POINTS = 12
 
 # Measured with AVX2.
 _CHANNELS_PER_VECTOR = 8
@@ -36,6 +39,8 @@ def cheapest_transform(kernel_size: Size, stride: Size, batch: int, grid: Size) 
         return points**2 * batch * math.prod(math.ceil(size / (points - taps + 1)) for size in grid)
 
     options = [points for points, built in TRANSFORMS if built == taps]
+    if min(grid) < _SMALLEST_GRID_FOR_EIGHT_POINTS:
+        options = [points for points in options if points < 8] or options
     best = min(options, key=lambda points: values(points) + _WEIGHT_TRANSFORM * points**2)
     return values(best), (best, taps)
 

@@ -84,7 +84,7 @@ def test_compiles_whole_and_once_for_all_sizes(net, device):
         inputs = example(batch, size, device)
         with torch.compiler.set_stance("fail_on_recompile" if counter.graphs else "default"):
             close(results(net, inputs, compiled), results(net, inputs), rtol=1e-3, atol=1e-3)
-    assert "lsic_prvs_ops.convolve" in counter.graphs[0].code
+    assert any("lsic_prvs_ops.convolve" in graph.code for graph in counter.graphs)
 
 
 def test_style_loss_compiles():

@@ -23,7 +23,7 @@ bool run_if_chosen(const Convolution& problem, Unknown unknown, int threads) {
 bool winograd(const Convolution& problem, Unknown unknown, int threads) {
   for (const auto run : {run_if_chosen<1, 1>, run_if_chosen<3, 2>, run_if_chosen<4, 2>, run_if_chosen<5, 2>,
                          run_if_chosen<6, 2>, run_if_chosen<4, 3>, run_if_chosen<6, 3>, run_if_chosen<6, 4>,
-                         run_if_chosen<8, 4>, run_if_chosen<8, 5>, run_if_chosen<8, 7>})
+                         run_if_chosen<8, 4>, run_if_chosen<6, 5>, run_if_chosen<8, 5>, run_if_chosen<8, 7>})
     if (run(problem, unknown, threads)) return true;
   return false;
 }
