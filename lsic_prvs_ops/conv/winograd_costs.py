@@ -55,5 +55,7 @@ def beats_direct(weight_shape: Size, stride: Size, batch: int, grid: Size) -> bo
     )
     ours = (values + _WEIGHT_TRANSFORM * points**2) * phases * fine * coarse_lanes
     ours += _IMAGE_TRANSFORM * values * (phases * fine_lanes + coarse_lanes)
-    direct = _DIRECT_MULTIPLICATION * (pixels + _DIRECT_WEIGHT_REORDER) * math.prod(kernel_size) * fine * coarse_lanes
+    # The input's gradient fills whole vectors of the fine channels, however few those are.
+    pairs = (fine + fine_lanes) / 2 * coarse_lanes
+    direct = _DIRECT_MULTIPLICATION * (pixels + _DIRECT_WEIGHT_REORDER) * math.prod(kernel_size) * pairs
     return ours < direct + _DIRECT_PASSES * pixels * (phases * fine + coarse)
