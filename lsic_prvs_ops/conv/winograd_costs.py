@@ -12,7 +12,7 @@ LARGEST_STRIDE = 4
 # Eight points round most, and renormalisation magnifies that along a border, which is most of a small map.
 _SMALLEST_GRID_FOR_EIGHT_POINTS = 12
 
-# Measured with AVX2.
+# Rough fits to timings on one AVX2 processor.
 _CHANNELS_PER_VECTOR = 8
 _WEIGHT_TRANSFORM = 4  # For each transformed weight.
 _IMAGE_TRANSFORM = 14  # For each transformed value.
