@@ -8,6 +8,9 @@ import torch
 from torch import Tensor
 
 from lsic_prvs_ops import functional, reference
+from lsic_prvs_ops.batch_norm.function import normalise
+from lsic_prvs_ops.batch_norm.problem import Norm
+from lsic_prvs_ops.pooling.function import convolve_and_pool
 from lsic_prvs_ops.runtime.routes import use_route
 
 Draw = Callable[..., Tensor]
@@ -40,10 +43,29 @@ def _attention(ops: ModuleType, draw: Draw) -> list[Tensor]:
 
 
 def _gram(ops: ModuleType, draw: Draw) -> list[Tensor]:
-    return [ops.gram_matrix(draw(2, 72, 7, 11).contiguous(memory_format=torch.channels_last)) * 1024]
+    features = draw(2, 72, 7, 11).contiguous(memory_format=torch.channels_last)
+    # The target is far from the matrix, so that rounding flips no sign.
+    loss = ops.gram_style_loss(features, draw(2, 72, 72, needs_gradient=False).sign().float())
+    return [ops.gram_matrix(features) * 1024 + loss * 2**14, loss]
 
 
-CASES = {"convolution": _convolution, "node attention": _attention, "Gram matrix": _gram}
+def _batch_norm(_: ModuleType, draw: Draw) -> list[Tensor]:
+    """The activation is mild, so that it matters little where rounding flips a sign."""
+    image, residual = (draw(2, 80, 17, 11).contiguous(memory_format=torch.channels_last) for _ in range(2))
+    running = [draw(80, needs_gradient=False).abs() for _ in range(2)]
+    return [normalise(Norm(image, residual, draw(80), draw(80), *running, 0.5, 1e-5, 0.9)), *running]
+
+
+def _pooling(_: ModuleType, draw: Draw) -> list[Tensor]:
+    """Small whole numbers, so that there is no rounding to change a choice."""
+    image, weight, bias = draw(2, 24, 7, 10), draw(24, 24, 1, 1), draw(24)
+    for tensor in (image, weight, bias):
+        tensor.detach().round_()
+    return [convolve_and_pool(image.contiguous(memory_format=torch.channels_last), weight, bias, padding=0)]
+
+
+OPERATORS = {"convolution": _convolution, "node attention": _attention, "Gram matrix": _gram}
+CASES = OPERATORS | {"batch norm": _batch_norm, "pooling": _pooling}
 
 
 def _results(
@@ -65,10 +87,11 @@ def _results(
 
 
 def check(family: str, route: str, device: torch.device, dtype: torch.dtype) -> Outcome:
-    expected = _results(family, reference, dtype, torch.device("cpu"), torch.float64)
+    with use_route("reference"):
+        expected = _results(family, reference, dtype, torch.device("cpu"), torch.float64)
     with use_route(route):
         found = _results(family, functional, dtype, device, dtype)
     errors = torch.stack([(ours - exact).norm() / exact.norm() for ours, exact in zip(found, expected, strict=True)])
-    switch = torch.backends.cudnn.conv if family == "convolution" else torch.backends.cuda.matmul  # type: ignore[attr-defined]
+    switch = torch.backends.cudnn.conv if family in ("convolution", "pooling") else torch.backends.cuda.matmul  # type: ignore[attr-defined]
     uses_tf32 = dtype == torch.float32 and device.type == "cuda" and switch.fp32_precision == "tf32"
     return Outcome(errors.max().item(), _TF32_LIMIT if uses_tf32 else _LIMITS[dtype])

@@ -1,7 +1,11 @@
 """Batch normalisation with the residual sum and activation that follow it."""
 
-import torch.nn.functional as F
+from typing import Any
+
 from torch import Tensor, nn
+
+from lsic_prvs_ops.batch_norm.function import normalise
+from lsic_prvs_ops.batch_norm.problem import Norm
 
 
 class BatchNormActivation(nn.BatchNorm2d):
@@ -12,10 +16,11 @@ class BatchNormActivation(nn.BatchNorm2d):
         self.slope = slope
 
     def forward(self, input: Tensor, residual: Tensor | None = None) -> Tensor:
-        if self.training and input.numel() == input.shape[1]:  # One value has no variance, as at batch 1 and 1×1.
-            output = F.batch_norm(input, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps)
-        else:
-            output = super().forward(input)
-        if residual is not None:
-            output += residual
-        return output if self.slope == 1 else F.leaky_relu_(output, self.slope)
+        momentum = None
+        if self.training and input.numel() > input.shape[1]:  # One value has no variance, as at batch 1 and 1×1.
+            assert self.num_batches_tracked is not None
+            self.num_batches_tracked.add_(1)
+            # With no momentum, torch's layers keep a plain average.
+            momentum = 1 / float(self.num_batches_tracked) if self.momentum is None else self.momentum
+        vectors: list[Any] = [self.weight, self.bias, self.running_mean, self.running_var]
+        return normalise(Norm._make((input, residual, *vectors, momentum, self.eps, self.slope)))

@@ -1,12 +1,13 @@
 """VGG-16's first three stages, frozen, for the perceptual and style losses."""
 
 from collections.abc import Mapping
+from typing import cast
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lsic_prvs_ops.conv.plain import Conv2d
+from lsic_prvs_ops.pooling.function import convolve_and_pool
 
 # Each stage's width, and its convolutions' places in torchvision's `features`.
 _STAGES = ((64, (0, 2)), (128, (5, 7)), (256, (10, 12, 14)))
@@ -40,8 +41,9 @@ class VGGFeatures(nn.Module):
     def forward(self, image: Tensor) -> list[Tensor]:
         pooled = []
         for _, places in _STAGES:
-            for place in places:
-                image = self.features[str(place)](image)
-            image = F.max_pool2d(image, 2)
+            *layers, last = (cast(Conv2d, self.features[str(place)]) for place in places)
+            for layer in layers:
+                image = layer(image)
+            image = convolve_and_pool(image, last.weight, cast(Tensor, last.bias), padding=1)
             pooled.append(image)
         return pooled

@@ -23,16 +23,21 @@ LSIC_INLINE void load_through_activation(Packet& values, const Tensor& source, c
 struct Rescale {
   Tensor target, source, factor, bias, gate, activated;
   float slope;
+  bool along_channels;
+
+  template <class Visit>
+  LSIC_INLINE void for_each_image(const Visit& visit) {
+    visit(target), visit(source), visit(activated);
+  }
 
   LSIC_INLINE Extent extent() const {
     const Index channels = target.size[1], pixels = target.size[2];
-    if (runs_along_channels(target)) return {target.size[0], pixels, ceil_div(channels, kPacket)};
+    if (along_channels) return {target.size[0], pixels, ceil_div(channels, kPacket)};
     return {target.size[0], channels, ceil_div(pixels, kPacket)};
   }
 
   LSIC_INLINE void operator()(Index sample, Index line, Index item) const {
     const Index channels = target.size[1], start = item * kPacket;
-    const bool along_channels = runs_along_channels(target);
     const int count = static_cast<int>(lesser(kPacket, (along_channels ? channels : target.size[2]) - start));
     const Place place{sample, along_channels ? start : line, along_channels ? line : start, count, along_channels};
 
@@ -64,17 +69,23 @@ struct Rescale {
 struct BiasGradient {
   Tensor sums, gradient, gate, activated;
   float slope;
+  bool along_channels;
+
+  template <class Visit>
+  LSIC_INLINE void for_each_image(const Visit& visit) {
+    visit(gradient), visit(activated);
+  }
 
   LSIC_INLINE Extent extent() const {
     const Index channels = sums.size[1], shares = sums.size[2];
-    if (runs_along_channels(gradient)) return {sums.size[0], shares, ceil_div(channels, kPacket)};
+    if (along_channels) return {sums.size[0], shares, ceil_div(channels, kPacket)};
     return {sums.size[0], channels, shares};
   }
 
   LSIC_INLINE void operator()(Index sample, Index line, Index item) const {
     const Index channels = sums.size[1], shares = sums.size[2], pixels = gradient.size[2];
     Packet total = {};
-    if (runs_along_channels(gradient)) {
+    if (along_channels) {
       const Index channel = item * kPacket, length = ceil_div(pixels, shares);
       const int count = static_cast<int>(lesser(kPacket, channels - channel));
       for (Index pixel = line * length; pixel < lesser(pixels, (line + 1) * length); ++pixel)

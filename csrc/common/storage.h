@@ -6,6 +6,7 @@
 #include "common/tensor.h"
 
 #if defined(__CUDACC__)
+#include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #endif
 
@@ -44,10 +45,16 @@ LSIC_INLINE float widen(Float16 value) {
 
 LSIC_INLINE void narrow(float value, float& stored) { stored = value; }
 
+LSIC_INLINE void narrow(float value, std::uint8_t& stored) { stored = static_cast<std::uint8_t>(value); }
+
 LSIC_INLINE void narrow(float value, BFloat16& stored) {
+#if defined(__CUDA_ARCH__)
+  stored.bits = __bfloat16_as_ushort(__float2bfloat16_rn(value));
+#else
   const auto bits = bit_cast<std::uint32_t>(value);
   const std::uint32_t rounded = (bits + 0x7fffu + ((bits >> 16) & 1u)) >> 16;
   stored.bits = static_cast<std::uint16_t>(value != value ? 0x7fc0u : rounded);
+#endif
 }
 
 LSIC_INLINE void narrow(float value, Float16& stored) {
@@ -64,6 +71,19 @@ LSIC_INLINE void narrow(float value, Float16& stored) {
   const std::uint32_t special = value != value ? 0x7e00u : 0x7c00u;
   stored.bits = static_cast<std::uint16_t>(((bits >> 16) & 0x8000u) | (size < 0x1p16f ? finite : special));
 #endif
+}
+
+// Calls visit with a value of the type that stores `dtype`.
+template <class Visit>
+LSIC_INLINE void with_stored_type(Dtype dtype, const Visit& visit) {
+  if (dtype == Dtype::Float32)
+    visit(float{});
+  else if (dtype == Dtype::Float16)
+    visit(Float16{});
+  else if (dtype == Dtype::BFloat16)
+    visit(BFloat16{});
+  else
+    visit(std::uint8_t{});
 }
 
 }  // namespace lsic

@@ -16,12 +16,23 @@ struct WindowAxis {
   Index taps, stride, padding, dilation;
 };
 
-// All tensors are float32 (batch, groups, depth, height, width); scale and gate are contiguous.
+// A (batch, groups, depth, height, width) mask of any type, and how many channels each entry stands for.
+struct WeightedPlane {
+  Tensor mask;
+  float weight;
+};
+
+constexpr int kMostPlanes = 4;  // As in partial_conv/passes.py.
+
+// The three results are contiguous and have one shape. The new mask is the gate in another type.
 struct WindowCount {
-  Tensor scale, gate, coverage;
+  Tensor scale;
+  float* gate;
+  void* new_mask;
+  Dtype new_mask_dtype;
+  WeightedPlane planes[kMostPlanes];
   WindowAxis depth, height, width;
-  float coverage_weight;  // How many channels each entry of `coverage` stands for.
-  float channels;         // How many channels a window spans.
+  float channels;  // How many channels a window spans.
   bool transposed;
   Rule rule;
 
@@ -39,42 +50,65 @@ struct WindowCount {
     return position >= 0 && position < size ? position : -1;
   }
 
-  LSIC_INLINE void operator()(Index plane, Index line, Index item) const {
-    const Index sample = plane / scale.size[1], group = plane % scale.size[1];
+  LSIC_INLINE void operator()(Index image_index, Index line, Index item) const {
+    const Index sample = image_index / scale.size[1], group = image_index % scale.size[1];
     const Index z = line / scale.size[3], y = line % scale.size[3], x = item * kWindowsPerItem;
-    float valid[kWindowsPerItem] = {}, reached[kWindowsPerItem] = {};
-    for (Index tap_z = 0; tap_z < depth.taps; ++tap_z) {
-      const Index from_z = input_position(depth, coverage.size[2], z, tap_z);
-      for (Index tap_y = 0; tap_y < height.taps; ++tap_y) {
-        const Index from_y = input_position(height, coverage.size[3], y, tap_y);
-        if (from_z >= 0 && from_y >= 0) add_row(coverage.floats(sample, group, from_z, from_y), x, valid, reached);
-      }
+    const int count = static_cast<int>(lesser(kWindowsPerItem, scale.size[4] - x));
+    float valid[kWindowsPerItem] = {};
+    for (const WeightedPlane& plane : planes) {
+      const Tensor& mask = plane.mask;
+      if (!mask) break;
+      float sums[kWindowsPerItem] = {};
+      with_stored_type(mask.dtype, [&](auto stored) {
+        const auto* image = static_cast<const decltype(stored)*>(mask.data) + mask.offset(sample, group);
+        for (Index tap_z = 0; tap_z < depth.taps; ++tap_z) {
+          const Index from_z = input_position(depth, mask.size[2], z, tap_z);
+          for (Index tap_y = 0; tap_y < height.taps; ++tap_y) {
+            const Index from_y = input_position(height, mask.size[3], y, tap_y);
+            if (from_z >= 0 && from_y >= 0) add_row(image + mask.offset(0, 0, from_z, from_y), mask, x, count, sums);
+          }
+        }
+      });
+      for (int i = 0; i < kWindowsPerItem; ++i) valid[i] += sums[i] * plane.weight;
     }
-    const float area = static_cast<float>(depth.taps * height.taps * width.taps);
-    float* scales = scale.floats(sample, group, z, y, x);
-    float* gates = gate.floats(sample, group, z, y, x);
-    const Index count = lesser(kWindowsPerItem, scale.size[4] - x);
+    const Index* size = planes[0].mask.size;
+    const Index rows = taps_counted(depth, size[2], z) * taps_counted(height, size[3], y);
+    const Index first = scale.offset(sample, group, z, y, x);
+    float gates[kWindowsPerItem];
     for (int i = 0; i < kWindowsPerItem && i < count; ++i) {
-      const auto result =
-          renormalisation(rule, valid[i] * coverage_weight, (transposed ? reached[i] : area) * channels);
-      scales[i] = result.scale;
-      gates[i] = result.gate;
+      const auto result = renormalisation(rule, valid[i], channels * (rows * taps_counted(width, size[4], x + i)));
+      scale.floats()[first + i] = result.scale;
+      gate[first + i] = gates[i] = result.gate;
     }
+    with_stored_type(new_mask_dtype, [&](auto stored) {
+      for (int i = 0; i < kWindowsPerItem && i < count; ++i)
+        narrow(gates[i], static_cast<decltype(stored)*>(new_mask)[first + i]);
+    });
   }
 
-  LSIC_INLINE void add_row(const float* row, Index x, float* valid, float* reached) const {
-    const Index size = coverage.size[4], step = coverage.stride[4];
+  // In a transposed convolution only the taps that reach an output count towards it.
+  LSIC_INLINE Index taps_counted(const WindowAxis& axis, Index size, Index output) const {
+    if (!transposed) return axis.taps;
+    Index reaching = 0;
+    for (Index tap = 0; tap < axis.taps; ++tap) reaching += input_position(axis, size, output, tap) >= 0;
+    return reaching;
+  }
+
+  template <class Stored>
+  LSIC_INLINE void add_row(const Stored* row, const Tensor& mask, Index x, int count, float* sums) const {
+    const Index size = mask.size[4], step = mask.stride[4], stride = width.stride;
     for (Index tap = 0; tap < width.taps; ++tap) {
-      const Index first = x + tap * width.dilation - width.padding;
-      if (!transposed && width.stride == 1 && step == 1 && first >= 0 && first + kWindowsPerItem <= size) {
-        for (int i = 0; i < kWindowsPerItem; ++i) valid[i] += row[first + i];
-        continue;
-      }
-      for (int i = 0; i < kWindowsPerItem; ++i) {
-        const Index from = input_position(width, size, x + i, tap);
-        if (from < 0) continue;
-        valid[i] += row[from * step];
-        reached[i] += 1.0f;
+      const Index first = x * stride + tap * width.dilation - width.padding;
+      const bool inside = !transposed && first >= 0 && first + (kWindowsPerItem - 1) * stride < size;
+      if (kWindowsPerItem > 1 && inside && stride == 1 && step == 1) {
+        for (int i = 0; i < kWindowsPerItem; ++i) sums[i] += widen(row[first + i]);
+      } else if (inside) {
+        for (int i = 0; i < kWindowsPerItem; ++i) sums[i] += widen(row[(first + i * stride) * step]);
+      } else {
+        for (int i = 0; i < kWindowsPerItem && i < count; ++i) {
+          const Index from = input_position(width, size, x + i, tap);
+          if (from >= 0) sums[i] += widen(row[from * step]);
+        }
       }
     }
   }

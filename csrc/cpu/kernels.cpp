@@ -2,6 +2,10 @@
 
 namespace lsic::LSIC_ISA {
 
-Kernels kernels() { return {rescale, bias_gradient, window_count, winograd, mask_changes, attend, gram, mix_channels}; }
+Kernels kernels() {
+  return {rescale, bias_gradient, window_count, winograd,   convolve_directly,   mask_changes,
+          attend,  gram,          mix_channels, batch_norm, batch_norm_backward, pool,
+          spread};
+}
 
 }  // namespace lsic::LSIC_ISA

@@ -31,7 +31,7 @@ struct Convolution {
   Tensor weight;
   Index stride[2], padding[2];
   Tensor bias, gate;  // Added to whichever image is written.
-  int points, taps;   // The Winograd transform.
+  int points, taps;   // The Winograd transform, or 0 for the direct kernel.
 };
 
 enum class Unknown : int { Coarse, Fine, Weight };
@@ -47,18 +47,47 @@ struct Attention {
   Index shares;  // How many tasks each sample's pixels are divided among.
 };
 
+// Images are dense, channels-last and float32, and vectors are contiguous.
+struct Norm {
+  Tensor input, output;  // Backward has the output only if there was a residual.
+  Tensor weight, bias;
+  Tensor statistics;  // (2, channels): the mean, and 1 / the deviation.
+  bool from_batch;
+  float slope;
+};
+
+struct NormForward {
+  Tensor residual, running_mean, running_var;
+  double momentum, eps;
+};
+
+struct NormGradients {
+  Tensor output;  // This one is given.
+  Tensor input, residual, weight, bias;
+};
+
+// Dense channels-last images. Backward reads a gradient from `pooled` and writes one to `features`.
+struct Pooling {
+  Tensor features, pooled, choices;
+};
+
 struct Kernels {
   void (*rescale)(const Rescale&, int threads);
   void (*bias_gradient)(const BiasGradient&, int threads);
   void (*window_count)(const WindowCount&, int threads);
   // Computes one of the convolution's three tensors from the other two. False if there is no such transform.
   bool (*winograd)(const Convolution&, Unknown, int threads);
+  void (*convolve_directly)(const Convolution&, Unknown, int threads);
   // Sets zeroed (batch, shares, channels) to 1 where a (batch, channels, pixels) mask differs from the channel before.
   void (*mask_changes)(const Tensor& changes, const Tensor& mask, int threads);
   void (*attend)(const Attention&, int threads);
   // With features (batch, channels, pixels): gram = scale * F F^T, and result = matrix^T F.
   void (*gram)(const Tensor& gram, const Tensor& features, float scale, Index shares, int threads);
   void (*mix_channels)(const Tensor& result, const Tensor& features, const Tensor& matrix, Index shares, int threads);
+  void (*batch_norm)(const Norm&, const NormForward&, int threads);
+  void (*batch_norm_backward)(const Norm&, const NormGradients&, int threads);
+  void (*pool)(const Pooling&, const Tensor& bias, int threads);
+  void (*spread)(const Pooling&, int threads);
 };
 
 namespace baseline {
@@ -77,10 +106,15 @@ void rescale(const Rescale&, int threads);
 void bias_gradient(const BiasGradient&, int threads);
 void window_count(const WindowCount&, int threads);
 bool winograd(const Convolution&, Unknown, int threads);
+void convolve_directly(const Convolution&, Unknown, int threads);
 void mask_changes(const Tensor& changes, const Tensor& mask, int threads);
 void attend(const Attention&, int threads);
 void gram(const Tensor& gram, const Tensor& features, float scale, Index shares, int threads);
 void mix_channels(const Tensor& result, const Tensor& features, const Tensor& matrix, Index shares, int threads);
+void batch_norm(const Norm&, const NormForward&, int threads);
+void batch_norm_backward(const Norm&, const NormGradients&, int threads);
+void pool(const Pooling&, const Tensor& bias, int threads);
+void spread(const Pooling&, int threads);
 }  // namespace LSIC_ISA
 #endif
 

@@ -1,6 +1,7 @@
 // The `_cpu` module: picks an instruction set and binds the kernels.
 #include <algorithm>
 #include <atomic>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -65,7 +66,7 @@ std::vector<Part> parts_of(const ImageArgument& image) {
   return parts;
 }
 
-void winograd(int unknown, const ImageArgument& fine, const ImageArgument& coarse, Tensor weight, Tensor bias,
+void convolve(int unknown, const ImageArgument& fine, const ImageArgument& coarse, Tensor weight, Tensor bias,
               Tensor gate, Pair stride, Pair padding, std::array<int, 2> transform, int threads) {
   const std::vector<Part> fine_parts = parts_of(fine), coarse_parts = parts_of(coarse);
   const Convolution problem{{fine_parts.data(), static_cast<Index>(fine_parts.size()), fine.second},
@@ -77,7 +78,9 @@ void winograd(int unknown, const ImageArgument& fine, const ImageArgument& coars
                             gate,
                             transform[0],
                             transform[1]};
-  if (!kernels().winograd(problem, static_cast<Unknown>(unknown), threads))
+  if (problem.points == 0)
+    kernels().convolve_directly(problem, static_cast<Unknown>(unknown), threads);
+  else if (!kernels().winograd(problem, static_cast<Unknown>(unknown), threads))
     throw pybind11::value_error("no such Winograd transform is built");
 }
 
@@ -90,7 +93,7 @@ PYBIND11_MODULE(_cpu, module) {
   module.def("instruction_set", [] { return builds()[chosen].name; });
   module.def("use_instruction_set", use_instruction_set);
   bind_passes<OnThreads>(module);
-  module.def("winograd", winograd, WithoutGil());
+  module.def("convolve", convolve, WithoutGil());
   module.def(
       "mask_changes", [](Tensor changes, Tensor mask, int threads) { kernels().mask_changes(changes, mask, threads); },
       WithoutGil());
@@ -111,6 +114,34 @@ PYBIND11_MODULE(_cpu, module) {
       "mix_channels",
       [](Tensor result, Tensor features, Tensor matrix, Index shares, int threads) {
         kernels().mix_channels(result, features, matrix, shares, threads);
+      },
+      WithoutGil());
+  module.def(
+      "batch_norm",
+      [](Tensor output, Tensor input, Tensor residual, Tensor weight, Tensor bias, Tensor running_mean,
+         Tensor running_var, Tensor statistics, std::optional<double> momentum, double eps, float slope, int threads) {
+        kernels().batch_norm({input, output, weight, bias, statistics, momentum.has_value(), slope},
+                             {residual, running_mean, running_var, momentum.value_or(0), eps}, threads);
+      },
+      WithoutGil());
+  module.def(
+      "batch_norm_backward",
+      [](Tensor of_input, Tensor of_residual, Tensor gradient, Tensor input, Tensor output, Tensor of_weight,
+         Tensor of_bias, Tensor weight, Tensor bias, Tensor statistics, bool from_batch, float slope, int threads) {
+        kernels().batch_norm_backward({input, output, weight, bias, statistics, from_batch, slope},
+                                      {gradient, of_input, of_residual, of_weight, of_bias}, threads);
+      },
+      WithoutGil());
+  module.def(
+      "pool",
+      [](Tensor features, Tensor pooled, Tensor choices, Tensor bias, int threads) {
+        kernels().pool({features, pooled, choices}, bias, threads);
+      },
+      WithoutGil());
+  module.def(
+      "spread",
+      [](Tensor features, Tensor pooled, Tensor choices, int threads) {
+        kernels().spread({features, pooled, choices}, threads);
       },
       WithoutGil());
 }

@@ -36,9 +36,11 @@ def prepare(
     for part in inputs:
         check_tensor("input", part)
     check_tensor("weight", weight)
-    for name, optional in (("bias", bias), *(("mask", one) for one in masks)):
-        if optional is not None:
-            check_tensor(name, optional)
+    if bias is not None:
+        check_tensor("bias", bias)
+    for one in masks:
+        if one is not None:
+            check_tensor("mask", one)
     unbatched = len(inputs) > 0 and inputs[0].dim() == settings.axes + 1
     if unbatched:
         inputs = [part.unsqueeze(0) for part in inputs]
@@ -54,8 +56,7 @@ def prepare(
     problem.check()
     if isinstance(settings.padding, str) or settings.padding_mode != "zeros":
         problem = _padded(problem, settings, is_partial)
-    problem.output_shape()
-    return problem, unbatched
+    return problem.sized(), unbatched
 
 
 def _margins(padding: Padding, geometry: Geometry, kernel_size: Sequence[int]) -> list[tuple[int, int]]:

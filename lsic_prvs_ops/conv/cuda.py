@@ -53,7 +53,7 @@ def declines(problem: Convolution) -> Refusal | None:
         return Refusal("the Triton kernels are for two dimensions and one group")
     if any(min(pair) > 1 for pair in zip(geometry.stride, geometry.dilation, strict=True)):
         return Refusal("the Triton kernels take a stride or a dilation along an axis, but not both")
-    batch, out_channels, *size = problem.output_shape()
+    batch, out_channels, *size = problem.output_shape
     in_area, out_area = math.prod(problem.inputs[0].shape[2:]), math.prod(size)
     refusal = refusal_for(problem.weight.device, batch, max(in_area, out_area))
     if refusal is not None:

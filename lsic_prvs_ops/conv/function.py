@@ -1,6 +1,6 @@
 """The engine's custom ops and the autograd Function over them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -28,93 +28,119 @@ def convolve(problem: Convolution, route: str) -> Tensor:
         if routes.is_being_transformed():
             return output
         return output.contiguous(memory_format=format_of(problem.widest_input()))
+    for mask in problem.masks:
+        if mask is not None and (mask.requires_grad or mask.dtype not in DTYPE_CODES):
+            problem = _with_plain_masks(problem)
+            break
+    if not custom_ops.is_eager(*problem.inputs, *problem.masks, *problem[2:6]):
+        return convolve_op.dispatch(route, *_arguments(problem))
+    if custom_ops.needs_graph(problem.weight, problem.bias, *problem.inputs):
+        return ConvolveFunction.apply(_launch_forward, route, problem, problem.weight, problem.bias, *problem.inputs)
+    return _launch_forward(route, problem)
+
+
+def _with_plain_masks(problem: Convolution) -> Convolution:
+    """The kernels take only some types of mask, and give them no gradient."""
     inputs, masks = list(problem.inputs), list(problem.masks)
     for index, mask in enumerate(masks):
         if mask is not None and mask.requires_grad and torch.is_grad_enabled():
             inputs[index], masks[index] = reference.masked(inputs[index], mask), None
         elif mask is not None and mask.dtype not in DTYPE_CODES:
             masks[index] = mask.float()
-    return convolve_op(route, inputs, masks, *problem[2:-1], *problem.geometry)
+    return problem._replace(inputs=inputs, masks=masks)
+
+
+def _arguments(problem: Convolution) -> tuple[Any, ...]:
+    return list(problem.inputs), list(problem.masks), *problem[2:8], *problem.geometry
 
 
 def _problem(arguments: Sequence[Any]) -> Convolution:
-    return Convolution._make((*arguments[:-6], Geometry._make(arguments[-6:])))
+    """Anyone may call an op, so it does not trust its caller."""
+    problem = Convolution._make((*arguments[:-6], Geometry._make(arguments[-6:]), ()))
+    problem.check()
+    return problem.sized()
 
 
 def _backend(route: str, problem: Convolution) -> ModuleType:
-    problem.check()
     name = "transposed convolution" if problem.geometry.transposed else "convolution"
     return routes.choose(name, route, problem.weight, problem, _BACKENDS)
 
 
-def _forward(route: str, *arguments: Any) -> Tensor:
-    problem = _problem(arguments)
+def _forward(route: str, problem: Convolution) -> Tensor:
     backend = _backend(route, problem)
-    return backend.forward(problem) if problem.inputs[0].shape[0] > 0 else problem.empty_output()
+    return backend.forward(problem) if problem.output_shape[0] > 0 else problem.empty_output()
 
 
 def _backward(
-    gradient: Tensor, activated: Tensor | None, needed: list[bool], route: str, *arguments: Any
+    gradient: Tensor, activated: Tensor | None, needed: Sequence[bool], route: str, problem: Convolution
 ) -> list[Tensor]:
     """The needed gradients, in the order weight, bias, inputs."""
-    problem = _problem(arguments)
     backend = _backend(route, problem)
-    custom_ops.check_gradient(gradient, problem.output_shape(), problem.weight)
+    custom_ops.check_gradient(gradient, problem.output_shape, problem.weight)
     if len(needed) != 2 + len(problem.inputs):
         raise ValueError("`needed` must have an entry for the weight, the bias and each input.")
-    if gradient.shape[0] == 0:
-        return [empty.zero_() for empty in _empty_gradients(gradient, activated, needed, route, *arguments)]
+    if problem.output_shape[0] == 0:
+        return [empty.zero_() for empty in _empty_gradients(needed, problem)]
     found = backend.backward(problem, gradient, activated, Needs(needed[2:], needed[0], needed[1]))
     return [tensor for tensor in (found.weight, found.bias, *found.inputs) if tensor is not None]
 
 
-def _empty_gradients(
-    gradient: Tensor, activated: Tensor | None, needed: list[bool], route: str, *arguments: Any
-) -> list[Tensor]:
-    problem = _problem(arguments)
+def _empty_gradients(needed: Sequence[bool], problem: Convolution) -> list[Tensor]:
     tensors = (problem.weight, problem.bias, *problem.inputs)
     return [empty_like(tensor) for tensor, need in zip(tensors, needed, strict=True) if need and tensor is not None]
 
 
-convolve_op = custom_ops.define_op(
-    f"convolve(str route, {_ARGUMENTS}) -> Tensor", _forward, lambda _, *arguments: _problem(arguments).empty_output()
+_launch_forward, _launch_backward = custom_ops.launcher(_forward), custom_ops.launcher(_backward)
+convolve_op = custom_ops.Op(
+    f"convolve(str route, {_ARGUMENTS}) -> Tensor",
+    lambda route, *arguments: _forward(route, _problem(arguments)),
+    lambda _, *arguments: _problem(arguments).empty_output(),
 )
-convolve_backward_op = custom_ops.define_op(
+convolve_backward_op = custom_ops.Op(
     f"convolve_backward(Tensor gradient, Tensor? activated, bool[] needed, str route, {_ARGUMENTS}) -> Tensor[]",
-    _backward,
-    _empty_gradients,
+    lambda gradient, activated, needed, route, *rest: _backward(gradient, activated, needed, route, _problem(rest)),
+    lambda _, __, needed, ___, *rest: _empty_gradients(needed, _problem(rest)),
 )
 
 
 class ConvolveFunction(torch.autograd.Function):
-    """Takes the op's arguments, and then again those that have gradients, where autograd can see them."""
+    """Takes the problem, and then again its tensors that have gradients, where autograd can see them."""
 
     @staticmethod
-    def forward(ctx: Any, arguments: tuple[Any, ...], *differentiable: Tensor | None) -> Tensor:
-        output = custom_ops.below_autograd(convolve_op, *arguments)
-        ctx.route, inputs, masks, weight, bias, scale, gate, *ctx.settings = arguments
-        activated = output if _problem(arguments[1:]).slope != 1 else None
-        ctx.save_for_backward(activated, scale, gate, weight, bias, *inputs, *masks)
+    def forward(
+        ctx: Any, run: Callable[..., Tensor], route: str, problem: Convolution, *differentiable: Tensor | None
+    ) -> Tensor:
+        output = run(route, problem)
+        ctx.route, ctx.settings = route, problem[6:]
+        ctx.save_for_backward(output if problem.slope != 1 else None, *problem[2:6], *problem.inputs, *problem.masks)
         return output
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        activated, scale, gate, weight, bias, *rest = ctx.saved_tensors
-        inputs, masks, needed = rest[: len(rest) // 2], rest[len(rest) // 2 :], ctx.needs_input_grad[1:]
+        saved, needed = ctx.saved_tensors, ctx.needs_input_grad[3:]
+        activated, first_mask = saved[0], 3 + len(needed)
+        problem = Convolution(saved[5:first_mask], saved[first_mask:], *saved[1:5], *ctx.settings)
         if custom_ops.backward_needs_reference(gradient):
 
             def formula(weight: Tensor, bias: Tensor | None, *inputs: Tensor) -> Tensor:
-                return reference.convolve(_problem((inputs, masks, weight, bias, scale, gate, *ctx.settings)))
+                return reference.convolve(problem._replace(inputs=inputs, weight=weight, bias=bias))
 
-            return None, *custom_ops.reference_gradients(formula, (weight, bias, *inputs), needed, gradient)
-        arguments = (ctx.route, inputs, masks, weight, bias, scale, gate, *ctx.settings)
-        found = iter(convolve_backward_op(gradient, activated, needed, *arguments))
-        return None, *(next(found) if need else None for need in needed)
-
-
-def _apply(*arguments: Any) -> Tensor:
-    _, inputs, _, weight, bias = arguments[:5]
-    return ConvolveFunction.apply(arguments, weight, bias, *inputs)
+            tensors = (problem.weight, problem.bias, *problem.inputs)
+            return None, None, None, *custom_ops.reference_gradients(formula, tensors, needed, gradient)
+        if custom_ops.is_eager(gradient, *saved):
+            found = iter(_launch_backward(gradient, activated, needed, ctx.route, problem))
+        else:
+            found = iter(convolve_backward_op.dispatch(gradient, activated, needed, ctx.route, *_arguments(problem)))
+        return None, None, None, *[next(found) if need else None for need in needed]
 
 
-custom_ops.define_autograd(convolve_op, _apply)
+def _dispatch_forward(route: str, problem: Convolution) -> Tensor:
+    return convolve_op.dispatch_below_autograd(route, *_arguments(problem))
+
+
+def _apply(route: str, *arguments: Any) -> Tensor:
+    problem = _problem(arguments)
+    return ConvolveFunction.apply(_dispatch_forward, route, problem, problem.weight, problem.bias, *problem.inputs)
+
+
+convolve_op.differentiate_with(_apply)

@@ -30,12 +30,17 @@ class Geometry(NamedTuple):
         for size, taps, stride, padding, dilation, extra in zip(
             input_size, kernel_size, self.stride, self.padding, self.dilation, self.output_padding, strict=True
         ):
-            if min(stride, dilation) < 1 or min(padding, extra) < 0 or max(stride, padding, dilation) > LARGEST_SETTING:
+            if not (
+                0 < stride <= LARGEST_SETTING
+                and 0 < dilation <= LARGEST_SETTING
+                and 0 <= padding <= LARGEST_SETTING
+                and extra >= 0
+            ):
                 raise ValueError(
                     f"Stride and dilation must be at least 1, padding at least 0, and none above {LARGEST_SETTING}, "
                     f"but they are {tuple(self.stride)}, {tuple(self.dilation)} and {tuple(self.padding)}."
                 )
-            if extra >= max(stride, dilation):
+            if extra >= stride and extra >= dilation:
                 raise ValueError(f"output_padding is {extra}, but must be less than the stride or the dilation.")
             span = dilation * (taps - 1) + 1
             if self.transposed:
@@ -53,6 +58,8 @@ class Geometry(NamedTuple):
 def per_axis(name: str, value: Ints, axes: int) -> tuple[int, ...]:
     if type(value) is int:
         return (value,) * axes
+    if type(value) is tuple and len(value) == axes == 2 and type(value[0]) is type(value[1]) is int:
+        return value
     values = tuple(value) if isinstance(value, Sequence) else (value,)
     if len(values) not in (1, axes) or not all(hasattr(one, "__index__") for one in values):
         raise ValueError(f"{name} must be one integer or {axes}, but is {value!r}.")

@@ -26,6 +26,7 @@ class Convolution(NamedTuple):
     slope: float
     scale_limit: float
     geometry: Geometry
+    output_shape: tuple[int, ...] = ()  # From `sized`.
 
     def widths(self) -> list[int]:
         return [part.shape[1] for part in self.inputs]
@@ -36,9 +37,11 @@ class Convolution(NamedTuple):
     def out_channels(self) -> int:
         return self.weight.shape[1] * self.geometry.groups if self.geometry.transposed else self.weight.shape[0]
 
-    def output_shape(self) -> tuple[int, ...]:
+    def sized(self) -> "Convolution":
+        """With its output's shape. This also checks the geometry."""
         shape = self.inputs[0].shape
-        return (shape[0], self.out_channels(), *self.geometry.output_size(shape[2:], self.weight.shape[2:]))
+        size = self.geometry.output_size(shape[2:], self.weight.shape[2:])
+        return Convolution(*self[:-1], (shape[0], self.out_channels(), *size))  # type: ignore[call-arg, arg-type]
 
     def widest_input(self) -> Tensor:
         """The input whose memory format the output takes."""
@@ -49,7 +52,7 @@ class Convolution(NamedTuple):
         return widest
 
     def empty_output(self) -> Tensor:
-        return empty_like(self.widest_input(), self.output_shape())
+        return empty_like(self.widest_input(), self.output_shape)
 
     def biases(self) -> tuple[Tensor | None, Tensor | None]:
         """The bias that torch's convolution can add, and the one that must wait for the scale and gate."""

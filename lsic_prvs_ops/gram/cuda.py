@@ -5,9 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lsic_prvs_ops.runtime.pointers import checked
 from lsic_prvs_ops.runtime.routes import Refusal
 from lsic_prvs_ops.runtime.tensors import empty_like
 from lsic_prvs_ops.runtime.triton_launch import (
+    SHARES_TILE,
+    add_shares,
     block_for,
     ceil_div,
     dense,
@@ -18,6 +21,7 @@ from lsic_prvs_ops.runtime.triton_launch import (
 )
 
 _MOST_CHANNELS = 2**15  # One matrix is indexed in 32 bits.
+_PIXELS_PER_CHANNEL = 4  # In a share at least, or its sums would be more bytes than its pixels.
 
 
 def declines(features: Tensor) -> Refusal | None:
@@ -32,56 +36,75 @@ def _constants(features: Tensor, layout: int) -> dict[str, Any]:
         "CHANNELS": features.shape[1],
         "LAYOUT": layout,
         **product_options(features.dtype, torch.backends.cuda.matmul),
-        "BLOCK_PIXELS": 64 if features.element_size() == 2 else 32,
+        "BLOCK_PIXELS": 128 if features.element_size() == 2 else 32,
         "BLOCK_CHANNELS": block_for(features.shape[1], 64),
         "num_warps": 4,
         "num_stages": 3,
     }
 
 
-def forward(features: Tensor) -> Tensor:
+def _partial_matrices(features: Tensor) -> Tensor:
+    """(batch, shares, channels, channels)."""
     from lsic_prvs_ops.gram.triton_gram import gram_kernel
 
     features, layout = dense(features)
     constants = _constants(features, layout)
     batch, channels, height, width = features.shape
-    blocks, area = ceil_div(channels, constants["BLOCK_CHANNELS"]) ** 2, height * width
-    shares, share_length = split_pixels(area, constants["BLOCK_PIXELS"], blocks * batch)
+    side, area, block = ceil_div(channels, constants["BLOCK_CHANNELS"]), height * width, constants["BLOCK_PIXELS"]
+    fewest_blocks = ceil_div(_PIXELS_PER_CHANNEL * channels, block)
+    shares, share_length = split_pixels(area, block, side * (side + 1) // 2 * batch, fewest_blocks)
     sums = features.new_empty((batch, shares, channels, channels), dtype=torch.float32)
     launch(
-        gram_kernel,
-        (blocks, shares, batch),
-        sums.device,
-        features,
-        sums,
-        1 / (channels * area),
-        area,
-        share_length,
-        **constants,
-    )
-    return sums.sum(1)
+        gram_kernel, (side**2, shares, batch), sums.device,
+        features, sums, 1 / (channels * area), area, share_length, **constants,
+    )  # fmt: skip
+    return sums
+
+
+def forward(features: Tensor) -> Tensor:
+    sums = _partial_matrices(features)
+    if sums.shape[1] == 1:
+        return sums.squeeze(1)
+    matrix = sums.new_empty((len(sums), *sums.shape[2:]))
+    add_shares([matrix], [sums])
+    return matrix
+
+
+def l1_distance(features: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
+    """mean |gram(features) - wanted|, and the difference's signs plus their transpose."""
+    from lsic_prvs_ops.gram.triton_gram import distance_kernel
+
+    sums = _partial_matrices(features)
+    batch, shares, channels = sums.shape[:3]
+    signs = features.new_empty((batch, channels, channels))
+    wanted = checked(wanted.contiguous(), signs.shape, features.device)
+    grid = (ceil_div(channels**2, SHARES_TILE["BLOCK"]), batch)
+    distances = sums.new_empty(grid)
+    launch(
+        distance_kernel, grid, sums.device, distances, signs, sums, wanted, wanted.stride(0), shares,
+        1 / signs.numel(), CHANNELS=channels, **SHARES_TILE,
+    )  # fmt: skip
+    return distances.sum(), signs
 
 
 def mix_channels(features: Tensor, symmetric: Tensor) -> Tensor:
+    # The matrix is far too small for float16 as it is.
+    magnitude = symmetric.abs().amax((1, 2), keepdim=True).clamp(min=torch.finfo(torch.float32).tiny)
+    return mix_scaled(features, (symmetric / magnitude).to(features.dtype), magnitude.flatten(), 1.0)
+
+
+def mix_scaled(features: Tensor, matrix: Tensor, magnitude: Tensor, scale: float) -> Tensor:
+    """scale * magnitude * matrix · features, for a symmetric matrix and one float32 magnitude or one a sample."""
     from lsic_prvs_ops.gram.triton_gram import mix_channels_kernel
 
     mixed = empty_like(features)
     features, layout = dense(features)
     constants = _constants(features, layout)
     batch, channels, height, width = features.shape
-    # The matrix is far too small for float16 as it is. Scaled, an L1 loss's is exactly ±1.
-    magnitude = symmetric.abs().amax((1, 2), keepdim=True).clamp(min=torch.finfo(torch.float32).tiny)
-    matrix = (symmetric / magnitude).to(features.dtype).contiguous()
+    magnitude = checked(magnitude, (batch,), features.device)
     programs = ceil_div(height * width, constants["BLOCK_PIXELS"]) * ceil_div(channels, constants["BLOCK_CHANNELS"])
     launch(
-        mix_channels_kernel,
-        (programs, batch),
-        mixed.device,
-        features,
-        matrix,
-        magnitude,
-        mixed,
-        height * width,
-        **constants,
-    )
+        mix_channels_kernel, (programs, batch), mixed.device,
+        features, matrix.contiguous(), magnitude, magnitude.stride(0), scale, mixed, height * width, **constants,
+    )  # fmt: skip
     return mixed

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from lsic_prvs_ops.gram import cpu, cuda, library, reference
+from lsic_prvs_ops.gram import cpu, cuda, l1_loss, library, reference
 from lsic_prvs_ops.runtime import custom_ops, routes
 from lsic_prvs_ops.runtime.tensors import Tensors, as_list, check_tensor, empty_like
 
@@ -38,11 +38,16 @@ def gram_style_loss(prediction: Tensors, target: Tensor, *, distance: str = "l1"
     def gram(features: Tensor) -> Tensor:
         return _gram_on("reference" if features.dtype == torch.float64 else route, features)
 
+    def loss_of(features: Tensor, wanted: Tensor) -> Tensor:
+        if distance == "l1" and l1_loss.serves(route, features, wanted):
+            _backend(route, features)  # It reports the route, and checks the kernels on first use.
+            return l1_loss.L1LossFunction.apply(features, wanted)
+        return reference.mean_distance(gram(features), wanted, distance)
+
+    arguments = (gram, loss_of, distance, target, *predictions)
     if route != "reference" and torch.is_grad_enabled() and any(map(_is_smaller_than_its_matrix, predictions)):
-        return checkpoint(
-            reference.style_loss, gram, distance, target, *predictions, use_reentrant=False, preserve_rng_state=False
-        )
-    return reference.style_loss(gram, distance, target, *predictions)
+        return checkpoint(reference.style_loss, *arguments, use_reentrant=False, preserve_rng_state=False)
+    return reference.style_loss(*arguments)
 
 
 def _is_smaller_than_its_matrix(features: Tensor) -> bool:
@@ -86,12 +91,12 @@ def _backward(gradient: Tensor, route: str, features: Tensor) -> Tensor:
     return _backend(route, features).mix_channels(features, symmetric)
 
 
-gram_op = custom_ops.define_op(
+gram_op = custom_ops.Op(
     "gram(str route, Tensor features) -> Tensor",
     lambda route, features: _backend(route, features).forward(features),
     _empty_matrix,
 )
-gram_backward_op = custom_ops.define_op(
+gram_backward_op = custom_ops.Op(
     "gram_backward(Tensor gradient, str route, Tensor features) -> Tensor",
     _backward,
     lambda _, __, features: empty_like(features),
@@ -103,7 +108,7 @@ class GramFunction(torch.autograd.Function):
     def forward(ctx: Any, route: str, features: Tensor) -> Tensor:
         ctx.route = route
         ctx.save_for_backward(features)
-        return custom_ops.below_autograd(gram_op, route, features)
+        return gram_op.below_autograd(route, features)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
@@ -112,4 +117,4 @@ class GramFunction(torch.autograd.Function):
         return None, gram_backward_op(gradient, ctx.route, *ctx.saved_tensors)
 
 
-custom_ops.define_autograd(gram_op, GramFunction.apply)
+gram_op.differentiate_with(GramFunction.apply)

@@ -16,8 +16,19 @@ def gram_matrix(features: Tensor) -> Tensor:
         return flat @ flat.mT / (flat.shape[-2] * flat.shape[-1])
 
 
-def style_loss(gram: Callable[[Tensor], Tensor], distance: str, target: Tensor, *predictions: Tensor) -> Tensor:
-    """The sum over predictions of the mean distance from the target's matrix, which is computed once."""
+def mean_distance(found: Tensor, wanted: Tensor, distance: str) -> Tensor:
+    difference = found - wanted
+    return (difference.abs() if distance == "l1" else difference.square()).mean()
+
+
+def style_loss(
+    gram: Callable[[Tensor], Tensor],
+    loss_of: Callable[[Tensor, Tensor], Tensor],
+    distance: str,
+    target: Tensor,
+    *predictions: Tensor,
+) -> Tensor:
+    """The sum over predictions of loss_of(prediction, the target's matrix), which is computed once."""
     if distance not in DISTANCES:
         raise ValueError(f"There is no distance {distance!r}. Choose from {', '.join(DISTANCES)}.")
     if not predictions:
@@ -27,18 +38,20 @@ def style_loss(gram: Callable[[Tensor], Tensor], distance: str, target: Tensor, 
     total = None
     for prediction in predictions:
         check_device("target", target, "prediction", prediction)
-        found = gram(prediction)
-        if wanted.shape[-2:] != found.shape[-2:] or wanted.shape[:-2] not in (found.shape[:-2], (1,), ()):
+        shape = (*prediction.shape[:-2], prediction.shape[-3])
+        if wanted.shape[-2:] != shape[-2:] or wanted.shape[:-2] not in (shape[:-2], (1,), ()):
             raise ValueError(
                 f"A prediction of shape {tuple(prediction.shape)} needs a target with as many channels, and the same "
-                f"batch or one of 1, or a Gram matrix of shape {tuple(found.shape)}. It is {tuple(target.shape)}."
+                f"batch or one of 1, or a Gram matrix of shape {shape}. It is {tuple(target.shape)}."
             )
-        difference = found - wanted
-        loss = (difference.abs() if distance == "l1" else difference.square()).mean()
+        loss = loss_of(prediction, wanted)
         total = loss if total is None else total + loss
     assert total is not None
     return total
 
 
 def gram_style_loss(prediction: Tensors, target: Tensor, *, distance: str = "l1") -> Tensor:
-    return style_loss(gram_matrix, distance, target, *as_list(prediction))
+    def loss_of(features: Tensor, wanted: Tensor) -> Tensor:
+        return mean_distance(gram_matrix(features), wanted, distance)
+
+    return style_loss(gram_matrix, loss_of, distance, target, *as_list(prediction))

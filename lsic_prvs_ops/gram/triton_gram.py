@@ -3,6 +3,7 @@
 import triton
 import triton.language as tl
 
+from lsic_prvs_ops.runtime.triton_sums import sum_of_shares
 from lsic_prvs_ops.runtime.triton_tiles import load_tile, store_tile
 
 
@@ -23,7 +24,7 @@ def gram_kernel(
         for start in range(share * share_length, tl.minimum((share + 1) * share_length, area), BLOCK_PIXELS):
             pixel = (start + tl.arange(0, BLOCK_PIXELS))[:, None]
             left = load_tile(features, sample, pixel, rows[None, :], area, CHANNELS, LAYOUT)
-            right = load_tile(features, sample, pixel, columns, area, CHANNELS, LAYOUT)
+            right = left if BLOCKS == 1 else load_tile(features, sample, pixel, columns, area, CHANNELS, LAYOUT)
             total = tl.dot(tl.trans(left), right, total, input_precision=PRECISION)
         sums += (sample.to(tl.int64) * tl.num_programs(1) + share) * CHANNELS * CHANNELS
         upper = (rows[:, None] <= columns) & (columns < CHANNELS)
@@ -31,13 +32,35 @@ def gram_kernel(
         tl.store(sums + columns * CHANNELS + rows[:, None], total * scale, upper & (rows[:, None] != columns))
 
 
-@triton.jit(do_not_specialize=["area"])
+@triton.jit
+def _sign(values: tl.tensor) -> tl.tensor:
+    return (values > 0).to(tl.float32) - (values < 0).to(tl.float32)
+
+
+@triton.jit(do_not_specialize=["wanted_stride", "shares"])
+def distance_kernel(
+    distances: tl.tensor, signs: tl.tensor, sums: tl.tensor, wanted: tl.tensor, wanted_stride: tl.tensor,
+    shares: tl.tensor, scale: tl.tensor, CHANNELS: tl.constexpr, BLOCK_SHARES: tl.constexpr, BLOCK: tl.constexpr,
+) -> None:  # fmt: skip
+    """One run of the matrix's entries: its part of the L1 distance, and the matrix that backward mixes with."""
+    sample, index = tl.program_id(1).to(tl.int64), tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)[None, :]
+    inside = index < CHANNELS * CHANNELS
+    found = sum_of_shares(sums, sample, index, shares, CHANNELS * CHANNELS, BLOCK_SHARES)
+    wanted += sample * wanted_stride
+    difference = found - tl.load(wanted + index, inside, other=0)
+    mirrored = found - tl.load(wanted + index % CHANNELS * CHANNELS + index // CHANNELS, inside, other=0)
+    tl.store(signs + sample * CHANNELS * CHANNELS + index, _sign(difference) + _sign(mirrored), inside)
+    tl.store(distances + sample * tl.num_programs(0) + tl.program_id(0), tl.sum(tl.abs(difference)) * scale)
+
+
+@triton.jit(do_not_specialize=["magnitude_stride", "area"])
 def mix_channels_kernel(
-    features: tl.tensor, matrix: tl.tensor, magnitude: tl.tensor, mixed: tl.tensor, area: tl.tensor,
+    features: tl.tensor, matrix: tl.tensor, magnitude: tl.tensor, magnitude_stride: tl.tensor, scale: tl.tensor,
+    mixed: tl.tensor, area: tl.tensor,
     CHANNELS: tl.constexpr, LAYOUT: tl.constexpr, PRECISION: tl.constexpr, BLOCK_PIXELS: tl.constexpr,
     BLOCK_CHANNELS: tl.constexpr,
 ) -> None:  # fmt: skip
-    """mixed = magnitude * matrix · features, for a symmetric matrix."""
+    """mixed = scale * magnitude * matrix · features, for a symmetric matrix."""
     BLOCKS: tl.constexpr = (CHANNELS + BLOCK_CHANNELS - 1) // BLOCK_CHANNELS
     sample = tl.program_id(1)
     pixel = (tl.program_id(0) // BLOCKS * BLOCK_PIXELS + tl.arange(0, BLOCK_PIXELS))[:, None]
@@ -49,4 +72,5 @@ def mix_channels_kernel(
         tile = load_tile(features, sample, pixel, depth[None, :], area, CHANNELS, LAYOUT)
         weights = tl.load(matrix + depth[:, None], (depth[:, None] < CHANNELS) & (channel < CHANNELS), other=0)
         total = tl.dot(tile, weights, total, input_precision=PRECISION)
-    store_tile(mixed, total * tl.load(magnitude + sample), sample, pixel, channel, area, CHANNELS, LAYOUT)
+    total *= scale * tl.load(magnitude + sample * magnitude_stride)
+    store_tile(mixed, total, sample, pixel, channel, area, CHANNELS, LAYOUT)

@@ -9,6 +9,7 @@ from lsic_prvs_ops.node_attention.problem import Attention
 from lsic_prvs_ops.runtime.routes import Refusal
 from lsic_prvs_ops.runtime.tensors import empty_like
 from lsic_prvs_ops.runtime.triton_launch import (
+    add_shares,
     block_for,
     ceil_div,
     dense,
@@ -29,20 +30,26 @@ def declines(problem: Attention) -> Refusal | None:
     return refusal
 
 
-def _arguments(problem: Attention) -> tuple[list[Tensor | None], dict[str, Any]]:
+def _tiles(pixels: Tensor, is_backward: bool) -> dict[str, int]:
+    channels = pixels.shape[1]
+    if pixels.element_size() == 2:
+        sizes = (64, block_for(channels, 128), 8, 2) if is_backward else (64, block_for(channels, 128), 4, 2)
+    else:  # Backward's five products need smaller tiles and more warps, or registers spill.
+        sizes = (16, block_for(channels, 32), 8, 1) if is_backward else (32, block_for(channels, 32), 4, 2)
+    return dict(zip(("BLOCK_PIXELS", "BLOCK_CHANNELS", "num_warps", "num_stages"), sizes, strict=True))
+
+
+def _arguments(problem: Attention, is_backward: bool) -> tuple[list[Tensor | None], dict[str, Any]]:
     pixels, layout = dense(problem.pixels)
     tables = [None if table is None else table.contiguous() for table in problem[1:]]
-    is_half = pixels.element_size() == 2
     constants = {
         "CHANNELS": pixels.shape[1],
         "LAYOUT": layout,
         **product_options(pixels.dtype, torch.backends.cuda.matmul),
-        "BLOCK_PIXELS": 64 if is_half else 32,
-        "BLOCK_CHANNELS": block_for(pixels.shape[1], 64 if is_half else 32),
+        **_tiles(pixels, is_backward),
         # Captions of up to 32 words share one kernel.
         "BLOCK_NODES": 32 if problem.keys.shape[1] <= 32 else _LARGEST_NODE_BLOCK,
-        "num_warps": 4,
-        "num_stages": 2,
+        "ONE_NODE_BLOCK": problem.keys.shape[1] <= _LARGEST_NODE_BLOCK,
     }
     return [pixels, *tables], constants
 
@@ -50,7 +57,7 @@ def _arguments(problem: Attention) -> tuple[list[Tensor | None], dict[str, Any]]
 def forward(problem: Attention) -> Tensor:
     from lsic_prvs_ops.node_attention.triton_attention import attend_kernel
 
-    tensors, constants = _arguments(problem)
+    tensors, constants = _arguments(problem, is_backward=False)
     output = empty_like(problem.pixels)
     batch, channels, height, width = output.shape
     programs = ceil_div(height * width, constants["BLOCK_PIXELS"]) * ceil_div(channels, constants["BLOCK_CHANNELS"])
@@ -70,12 +77,7 @@ def forward(problem: Attention) -> Tensor:
 def backward(problem: Attention, gradient: Tensor, for_pixels: bool, for_nodes: bool) -> list[Tensor]:
     from lsic_prvs_ops.node_attention.triton_attention import attend_backward_kernel
 
-    tensors, constants = _arguments(problem)
-    # Its five products need smaller tiles and more warps, or registers spill.
-    if gradient.element_size() == 2:
-        constants |= {"BLOCK_PIXELS": 32, "num_warps": 8}
-    else:
-        constants |= {"BLOCK_PIXELS": 16, "num_warps": 8, "num_stages": 1}
+    tensors, constants = _arguments(problem, is_backward=True)
     gradient, gradient_layout = dense(gradient)
     (batch, channels, height, width), nodes = gradient.shape, problem.keys.shape[1]
     node_blocks = ceil_div(nodes, constants["BLOCK_NODES"])
@@ -86,8 +88,11 @@ def backward(problem: Attention, gradient: Tensor, for_pixels: bool, for_nodes: 
     launch(
         attend_backward_kernel, (programs, shares, batch), gradient.device,
         *tensors, gradient, terms, *sums, height * width, nodes, share_length,
-        GRADIENT_LAYOUT=gradient_layout, ONE_NODE_BLOCK=node_blocks == 1, **constants,
+        GRADIENT_LAYOUT=gradient_layout, **constants,
     )  # fmt: skip
     if node_blocks > 1:
         terms = empty_like(problem.pixels).copy_(terms.unflatten(0, (node_blocks, batch)).sum(0))
-    return ([terms] if for_pixels else []) + [part.sum(1).to(gradient.dtype) for part in sums if for_nodes]
+    of_nodes = [empty_like(problem.keys), empty_like(problem.values)] if for_nodes else []
+    if for_nodes:
+        add_shares(of_nodes, sums)
+    return ([terms] if for_pixels else []) + of_nodes

@@ -21,8 +21,9 @@ def node_attention(pixels: Tensor, keys: Tensor, values: Tensor, node_mask: Tens
     `node_mask` (N, V) is True for real nodes. Padding has no effect, even if it holds NaN, and a
     sample with no real node gets its pixels back.
     """
-    for name, tensor in (("pixels", pixels), ("keys", keys), ("values", values)):
-        check_tensor(name, tensor)
+    check_tensor("pixels", pixels)
+    check_tensor("keys", keys)
+    check_tensor("values", values)
     if pixels.dim() == 3 and keys.dim() == 2:
         return node_attention(pixels[None], keys[None], values[None], None if node_mask is None else node_mask[None])[0]
     problem = Attention(autocast(pixels), autocast(keys), autocast(values), node_mask)
@@ -60,10 +61,8 @@ def _empty_gradients(gradient: Tensor, for_pixels: bool, for_nodes: bool, route:
     ]
 
 
-attend_op = custom_ops.define_op(
-    f"attend({_ARGUMENTS}) -> Tensor", _forward, lambda _, pixels, *rest: empty_like(pixels)
-)
-attend_backward_op = custom_ops.define_op(
+attend_op = custom_ops.Op(f"attend({_ARGUMENTS}) -> Tensor", _forward, lambda _, pixels, *rest: empty_like(pixels))
+attend_backward_op = custom_ops.Op(
     f"attend_backward(Tensor gradient, bool for_pixels, bool for_nodes, {_ARGUMENTS}) -> Tensor[]",
     _backward,
     _empty_gradients,
@@ -75,7 +74,7 @@ class NodeAttentionFunction(torch.autograd.Function):
     def forward(ctx: Any, route: str, *tensors: Tensor | None) -> Tensor:
         ctx.route = route
         ctx.save_for_backward(*tensors)
-        return custom_ops.below_autograd(attend_op, route, *tensors)
+        return attend_op.below_autograd(route, *tensors)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
@@ -87,4 +86,4 @@ class NodeAttentionFunction(torch.autograd.Function):
         return None, found[0] if for_pixels else None, *(found[-2:] if for_nodes else (None, None)), None
 
 
-custom_ops.define_autograd(attend_op, NodeAttentionFunction.apply)
+attend_op.differentiate_with(NodeAttentionFunction.apply)

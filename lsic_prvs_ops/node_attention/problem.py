@@ -15,8 +15,6 @@ class Attention(NamedTuple):
     node_mask: Tensor | None
 
     def check(self) -> None:
-        for name in ("pixels", "keys", "values"):
-            check_tensor(name, getattr(self, name))
         check_alike("tensor of keys", self.keys, "tensor of pixels", self.pixels)
         check_alike("tensor of values", self.values, "tensor of pixels", self.pixels)
         keys, pixels = self.keys.shape, self.pixels.shape

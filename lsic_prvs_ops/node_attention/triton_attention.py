@@ -61,7 +61,7 @@ def attend_kernel(
     pixels: tl.tensor, keys: tl.tensor, values: tl.tensor, node_mask: tl.tensor, output: tl.tensor, area: tl.tensor,
     nodes: tl.tensor,
     CHANNELS: tl.constexpr, LAYOUT: tl.constexpr, PRECISION: tl.constexpr, BLOCK_PIXELS: tl.constexpr,
-    BLOCK_CHANNELS: tl.constexpr, BLOCK_NODES: tl.constexpr,
+    BLOCK_CHANNELS: tl.constexpr, BLOCK_NODES: tl.constexpr, ONE_NODE_BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     CHANNEL_BLOCKS: tl.constexpr = (CHANNELS + BLOCK_CHANNELS - 1) // BLOCK_CHANNELS
     sample = tl.program_id(1)
@@ -70,7 +70,7 @@ def attend_kernel(
     largest = tl.full((BLOCK_PIXELS, 1), LOWEST, tl.float32)
     total = tl.zeros((BLOCK_PIXELS, 1), tl.float32)
     mixed = tl.zeros((BLOCK_PIXELS, BLOCK_CHANNELS), tl.float32)
-    for block in range(tl.cdiv(nodes, BLOCK_NODES)):
+    for block in range(1 if ONE_NODE_BLOCK else tl.cdiv(nodes, BLOCK_NODES)):
         row, real = _real_nodes(node_mask, sample, block, nodes, BLOCK_NODES)
         scores = _dot_with_nodes(
             pixels, keys, sample, pixel, row, real, area, CHANNELS, LAYOUT, PRECISION, BLOCK_CHANNELS
@@ -97,8 +97,9 @@ def attend_backward_kernel(
     own_block, share, sample = tl.program_id(0) // CHANNEL_BLOCKS, tl.program_id(1), tl.program_id(2)
     channel = (tl.program_id(0) % CHANNEL_BLOCKS * BLOCK_CHANNELS + tl.arange(0, BLOCK_CHANNELS))[None, :]
     row, real = _real_nodes(node_mask, sample, own_block, nodes, BLOCK_NODES)
-    of_keys = tl.zeros((BLOCK_NODES, BLOCK_CHANNELS), tl.float32)
-    of_values = tl.zeros((BLOCK_NODES, BLOCK_CHANNELS), tl.float32)
+    # Transposed, since the widest tensor-core instructions need 64 rows.
+    of_keys = tl.zeros((BLOCK_CHANNELS, BLOCK_NODES), tl.float32)
+    of_values = tl.zeros((BLOCK_CHANNELS, BLOCK_NODES), tl.float32)
 
     for start in range(share * share_length, tl.minimum((share + 1) * share_length, area), BLOCK_PIXELS):
         pixel = (start + tl.arange(0, BLOCK_PIXELS))[:, None]
@@ -109,18 +110,9 @@ def attend_backward_kernel(
             for block in range(tl.cdiv(nodes, BLOCK_NODES)):
                 other_row, other_real = _real_nodes(node_mask, sample, block, nodes, BLOCK_NODES)
                 other_scores = _dot_with_nodes(
-                    pixels,
-                    keys,
-                    sample,
-                    pixel,
-                    other_row,
-                    other_real,
-                    area,
-                    CHANNELS,
-                    LAYOUT,
-                    PRECISION,
-                    BLOCK_CHANNELS,
-                )
+                    pixels, keys, sample, pixel, other_row, other_real, area,
+                    CHANNELS, LAYOUT, PRECISION, BLOCK_CHANNELS,
+                )  # fmt: skip
                 of_others = _dot_with_nodes(
                     gradient, values, sample, pixel, other_row, other_real, area,
                     CHANNELS, GRADIENT_LAYOUT, PRECISION, BLOCK_CHANNELS,
@@ -145,8 +137,8 @@ def attend_backward_kernel(
         own = load_tile(pixels, sample, pixel, channel, area, CHANNELS, LAYOUT)
         incoming = load_tile(gradient, sample, pixel, channel, area, CHANNELS, GRADIENT_LAYOUT)
         of_scores = (weights * (of_weights - mean / total)).to(own.dtype)
-        of_keys = tl.dot(tl.trans(of_scores), own, of_keys, input_precision=PRECISION)
-        of_values = tl.dot(tl.trans(weights.to(own.dtype)), incoming, of_values, input_precision=PRECISION)
+        of_keys = tl.dot(tl.trans(own), of_scores, of_keys, input_precision=PRECISION)
+        of_values = tl.dot(tl.trans(incoming), weights.to(own.dtype), of_values, input_precision=PRECISION)
         # Each block of nodes leaves its own term of the pixels' gradient, and the first adds the residual's.
         residual = tl.where(own_block == 0, incoming.to(tl.float32), 0.0)
         term = tl.dot(of_scores, _load_nodes(keys, row, real, channel, CHANNELS), residual, input_precision=PRECISION)
@@ -155,5 +147,5 @@ def attend_backward_kernel(
     node = (own_block * BLOCK_NODES + tl.arange(0, BLOCK_NODES))[:, None]
     offsets = ((sample.to(tl.int64) * tl.num_programs(1) + share) * nodes + node) * CHANNELS + channel
     inside = (node < nodes) & (channel < CHANNELS)
-    tl.store(key_sums + offsets, of_keys, inside)
-    tl.store(value_sums + offsets, of_values, inside)
+    tl.store(key_sums + offsets, tl.trans(of_keys), inside)
+    tl.store(value_sums + offsets, tl.trans(of_values), inside)

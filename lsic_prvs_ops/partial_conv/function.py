@@ -9,10 +9,11 @@ from torch import Tensor
 from lsic_prvs_ops.conv.arguments import Masks, Padding, Settings, prepare
 from lsic_prvs_ops.conv.function import convolve
 from lsic_prvs_ops.conv.geometry import SCHEMA, Geometry, Ints
+from lsic_prvs_ops.conv.problem import Convolution
 from lsic_prvs_ops.partial_conv import passes, reference
 from lsic_prvs_ops.partial_conv.runs import with_planes_for_runs
 from lsic_prvs_ops.partial_conv.window import Window, window_of
-from lsic_prvs_ops.runtime.custom_ops import define_op
+from lsic_prvs_ops.runtime.custom_ops import Op, is_eager, launcher
 from lsic_prvs_ops.runtime.extensions import has_passes
 from lsic_prvs_ops.runtime.routes import route_for
 from lsic_prvs_ops.runtime.tensors import Tensors, accumulation_dtype
@@ -22,35 +23,36 @@ def _window(arguments: Sequence[Any]) -> Window:
     return Window._make((*arguments[:4], Geometry._make(arguments[4:])))
 
 
-def _empty_planes(window: Window) -> tuple[Tensor, Tensor]:
-    shape, mask = window.output_shape(), window.masks[0]
-    return mask.new_empty(shape, dtype=torch.float32), mask.new_empty(shape, dtype=torch.float32)
+def _empty_planes(window: Window, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
+    scale = window.masks[0].new_empty(window.output_shape(), dtype=torch.float32)
+    return scale, torch.empty_like(scale), torch.empty_like(scale, dtype=dtype)
 
 
-def _count_windows(*arguments: Any) -> tuple[Tensor, Tensor]:
-    window = _window(arguments)
-    masks = [mask[:, :1] if mask.stride(1) == 0 else mask for mask in window.masks]
-    if any(mask.shape[2:] != masks[0].shape[2:] for mask in masks) or not 3 <= masks[0].dim() <= 5:
-        raise ValueError("Masks must have one size, in one to three dimensions.")
-    if not has_passes(masks[0].device):
-        planes = reference.scale_and_gate(window._replace(masks=masks), torch.float32)
-        return planes[0].clone(memory_format=torch.contiguous_format), planes[1].clone(
-            memory_format=torch.contiguous_format
-        )
-    scale, gate = _empty_planes(window)
-    if len(masks) == 1 and masks[0].shape[1] == 1:
-        coverage, weight = masks[0].float(), window.channels()
-    else:
-        coverage, weight = window._replace(masks=masks).coverage(torch.float32), 1
+def _count_windows(dtype: torch.dtype, window: Window) -> tuple[Tensor, Tensor, Tensor]:
+    """The scale, the gate, and the gate again in `dtype` as the new mask."""
+    scale, gate, new_mask = _empty_planes(window, dtype)
+    if not has_passes(scale.device):
+        found = reference.scale_and_gate(window, torch.float32)
+        return scale.copy_(found[0]), gate.copy_(found[1]), new_mask.copy_(found[1])
     if scale.numel() > 0:
-        passes.count_windows(scale, gate, coverage, weight, window)
-    return scale, gate
+        passes.count_windows(scale, gate, new_mask, window)
+    return scale, gate, new_mask
 
 
-count_windows_op = define_op(
-    f"count_windows(Tensor[] masks, SymInt[] widths, SymInt[] kernel_size, int rule, {SCHEMA}) -> (Tensor, Tensor)",
-    _count_windows,
-    lambda *arguments: _empty_planes(_window(arguments)),
+def _count_unchecked_windows(dtype: torch.dtype, *arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
+    window = _window(arguments)
+    first = window.masks[0]
+    if any(mask.shape[2:] != first.shape[2:] for mask in window.masks) or not 3 <= first.dim() <= 5:
+        raise ValueError("Masks must have one size, in one to three dimensions.")
+    return _count_windows(dtype, window)
+
+
+_launch_count = launcher(_count_windows)
+count_windows_op = Op(
+    f"count_windows(ScalarType dtype, Tensor[] masks, SymInt[] widths, SymInt[] kernel_size, int rule, {SCHEMA}) "
+    "-> (Tensor, Tensor, Tensor)",
+    _count_unchecked_windows,
+    lambda dtype, *arguments: _empty_planes(_window(arguments), dtype),
 )
 
 
@@ -69,14 +71,18 @@ def partial_convolution(
     if route != "reference" and (split := with_planes_for_runs(problem)) is not problem:
         problem, per_channel = split, True
     window = window_of(problem, rule, per_channel)
+    dtype, new_mask = problem.weight.dtype, None
     if route == "reference":
-        scale, gate = reference.scale_and_gate(window, accumulation_dtype(problem.weight.dtype))
+        scale, gate = reference.scale_and_gate(window, accumulation_dtype(dtype))
+    elif is_eager(*window.masks):
+        scale, gate, new_mask = _launch_count(dtype, window)
     else:
-        scale, gate = count_windows_op(*window[:4], *window.geometry)
-    output = convolve(
-        problem._replace(scale=scale, gate=None if bias is None else gate, scale_limit=window.scale_limit()), route
-    )
-    return reference.finish(output, gate, unbatched)
+        scale, gate, new_mask = count_windows_op.dispatch(dtype, *window[:4], *window.geometry)
+    rescaling = (scale, None if bias is None else gate, problem.slope, window.scale_limit())
+    output = convolve(Convolution._make((*problem[:4], *rescaling, *problem[8:])), route)
+    if new_mask is None or unbatched or new_mask.shape[0] != output.shape[0]:
+        return reference.finish(output, gate, unbatched)
+    return output, new_mask
 
 
 def partial_conv2d(

@@ -72,4 +72,4 @@ def window_of(problem: Convolution, rule: str, per_channel: bool) -> Window:
     masks = [first.new_ones((1, 1, *first.shape[2:])) if mask is None else mask.detach() for mask in problem.masks]
     widths = problem.widths() if per_channel or len(masks) > 1 else [masks[0].shape[1]]
     variant = Rule.CLAMP_BIASED if rule == "clamp" and problem.bias is not None else RULES[rule]
-    return Window(masks, widths, problem.weight.shape[2:], variant.value, problem.geometry)
+    return Window(masks, widths, problem.weight.shape[2:], int(variant), problem.geometry)

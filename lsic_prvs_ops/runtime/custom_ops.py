@@ -9,11 +9,28 @@ import torch
 from torch import Tensor
 
 _library = torch.library.Library("lsic_prvs_ops", "DEF")
+_PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
 
 
-def define_op(schema: str, kernel: Callable[..., Any], fake: Callable[..., Any]) -> torch._ops.OpOverload:
-    """An op that is opaque to torch.compile. This costs a call less than torch.library.custom_op does."""
-    name = _library.define(schema, tags=(torch.Tag.needs_exact_strides,))
+def is_eager(*arguments: Any) -> bool:
+    """Whether no compiler, dispatch mode or tensor subclass needs to see an op, so that a call may skip it."""
+    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() > 0:
+        return False
+    for argument in arguments:
+        if type(argument) in _PLAIN_TENSORS:
+            if argument.is_neg():  # Only the dispatcher applies a pending negation.
+                return False
+        elif isinstance(argument, Tensor):
+            return False
+    return True
+
+
+def needs_graph(*arguments: Any) -> bool:
+    return torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments)
+
+
+def launcher(kernel: Callable[..., Any]) -> Callable[..., Any]:
+    """Wraps a function that hands tensors to our kernels."""
     untraced = functools.cache(lambda: torch.compiler.disable(kernel))
 
     def run(*args: Any) -> Any:
@@ -22,26 +39,39 @@ def define_op(schema: str, kernel: Callable[..., Any], fake: Callable[..., Any])
             # The compiler must not trace a launcher, but takes seconds to import for those who never use it.
             return untraced()(*args) if "torch._dynamo" in sys.modules else kernel(*args)
 
-    _library.impl(name, run, "CPU")
-    _library.impl(name, run, "CUDA")
-    torch.library.register_fake(f"{_library.ns}::{name}", fake, lib=_library)
-    return getattr(getattr(torch.ops, _library.ns), name).default
+    return run
 
 
-def define_autograd(op: torch._ops.OpOverload, apply: Callable[..., Any]) -> None:
-    """Makes `apply`, which calls a Function whose forward uses below_autograd, the op's autograd kernel."""
+class Op:
+    """A custom op, opaque to torch.compile. The dispatcher costs more than a small layer, so eager calls skip it."""
 
-    def kernel(*args: Any) -> Any:
-        if torch.is_grad_enabled() and torch._C._any_requires_grad(*args):
-            return apply(*args)
-        return below_autograd(op, *args)
+    def __init__(self, schema: str, kernel: Callable[..., Any], fake: Callable[..., Any]) -> None:
+        name = _library.define(schema, tags=(torch.Tag.needs_exact_strides,))
+        self.launch = self._eager = launcher(kernel)
+        _library.impl(name, self.launch, "CPU")
+        _library.impl(name, self.launch, "CUDA")
+        torch.library.register_fake(f"{_library.ns}::{name}", fake, lib=_library)
+        self.dispatch = getattr(getattr(torch.ops, _library.ns), name).default
 
-    _library.impl(op, kernel, "Autograd")
+    def __call__(self, *args: Any) -> Any:
+        """For an op that has no lists of tensors."""
+        return self._eager(*args) if is_eager(*args) else self.dispatch(*args)
 
+    def differentiate_with(self, apply: Callable[..., Any]) -> None:
+        """`apply` calls a Function whose forward uses below_autograd."""
 
-def below_autograd(op: torch._ops.OpOverload, *args: Any) -> Any:
-    with torch._C._AutoDispatchBelowAutograd():
-        return op(*args)
+        def with_autograd(otherwise: Callable[..., Any]) -> Callable[..., Any]:
+            return lambda *args: (apply if needs_graph(*args) else otherwise)(*args)
+
+        self._eager = with_autograd(self.launch)
+        _library.impl(self.dispatch, with_autograd(self.dispatch_below_autograd), "Autograd")
+
+    def below_autograd(self, *args: Any) -> Any:
+        return self.launch(*args) if is_eager(*args) else self.dispatch_below_autograd(*args)
+
+    def dispatch_below_autograd(self, *args: Any) -> Any:
+        with torch._C._AutoDispatchBelowAutograd():
+            return self.dispatch(*args)
 
 
 def backward_needs_reference(gradient: Tensor) -> bool:

@@ -12,6 +12,8 @@ from typing import Any
 
 import torch
 
+from lsic_prvs_ops.runtime.pointers import CPU
+
 
 @functools.cache
 def cpu_extension() -> ModuleType:
@@ -45,15 +47,20 @@ def using_instruction_set(name: str) -> Iterator[None]:
 
 
 def has_passes(device: torch.device) -> bool:
-    return device.type == "cpu" or (torch.version.hip is None and cuda_extension() is not None)
+    return device == CPU or (torch.version.hip is None and cuda_extension() is not None)
 
 
 def passes_on(device: torch.device) -> tuple[Any, int | tuple[int, int]]:
     """The module with this device's passes, and the last argument that each of them takes."""
-    if device.type == "cpu":
+    if device == CPU:
         # Asked on every call: a count cached before a fork hangs the child.
         return cpu_extension(), torch.get_num_threads()
     return cuda_extension(), (device.index, torch.cuda.current_stream(device).cuda_stream)
+
+
+def threads_for(values: int) -> int:
+    """For a kernel that streams this many values. A few take less time than waking a thread."""
+    return torch.get_num_threads() if values > 2**15 else 1
 
 
 def shares_of_sample(batch: int, pixels: int) -> int:

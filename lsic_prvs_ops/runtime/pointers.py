@@ -11,28 +11,34 @@ CPU = torch.device("cpu")
 FLOAT32 = (torch.float32,)
 FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 
-# Address, type code, shape, strides, and the tensor itself, which keeps the memory alive.
-Pointer = tuple[int, int, tuple[int, ...], tuple[int, ...], Tensor]
+# Address, type code, the shape to broadcast to, shape, strides, and the tensor itself, which keeps the memory alive.
+Pointer = tuple[int, int, Sequence[int], Sequence[int], Sequence[int], Tensor]
+
+
+def _address(tensor: Tensor, device: torch.device, dtypes: Collection[torch.dtype]) -> int:
+    if tensor.device != device or tensor.dtype not in dtypes:
+        raise ValueError(f"A kernel on {device} cannot take a {tensor.dtype} tensor on {tensor.device}.")
+    address = tensor.data_ptr()
+    if address == 0 and tensor.numel() > 0:
+        raise ValueError("A tensor has no memory behind it. Its storage may have been freed.")
+    return address
 
 
 def checked(
     tensor: Tensor, shape: Sequence[int], device: torch.device, dtypes: Collection[torch.dtype] = FLOAT32
 ) -> Tensor:
-    """`tensor` broadcast to the shape that a kernel will index it with, or an error."""
-    if tensor.device != device or tensor.dtype not in dtypes:
-        raise ValueError(f"A kernel on {device} cannot take a {tensor.dtype} tensor on {tensor.device}.")
-    if tensor.data_ptr() == 0 and tensor.numel() > 0:
-        raise ValueError("A tensor has no memory behind it. Its storage may have been freed.")
+    """For Triton: `tensor` broadcast to the shape that a kernel will index it with, or an error."""
+    _address(tensor, device, dtypes)
     return tensor if tensor.shape == tuple(shape) else tensor.expand(shape)
 
 
 def pointer(
     tensor: Tensor | None, shape: Sequence[int], device: torch.device, dtypes: Collection[torch.dtype] = FLOAT32
 ) -> Pointer | None:
+    """The same for C++, where csrc/common/bindings.h does the broadcasting."""
     if tensor is None:
         return None
-    tensor = checked(tensor, shape, device, dtypes)
-    return tensor.data_ptr(), DTYPE_CODES[tensor.dtype], tuple(shape), tensor.stride(), tensor
+    return _address(tensor, device, dtypes), DTYPE_CODES[tensor.dtype], shape, tensor.shape, tensor.stride(), tensor
 
 
 def image_pointer(image: Tensor | None, shape: Sequence[int]) -> Pointer | None:

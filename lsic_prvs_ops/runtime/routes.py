@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 
 from lsic_prvs_ops.runtime import first_use
+from lsic_prvs_ops.runtime.custom_ops import is_eager
 from lsic_prvs_ops.runtime.pointers import FLOATS
 
 ROUTES = ("auto", "fused", "library", "reference", "triton")
@@ -91,7 +92,7 @@ def route_for(operator: str, tensor: Tensor) -> str:
     route = state.route
     if route == "reference":
         reason = "use_route asked for the reference"
-    elif tensor.device.type not in ("cpu", "cuda"):
+    elif not (tensor.is_cpu or tensor.is_cuda):
         reason = f"there are no kernels for {tensor.device.type} tensors"
     elif tensor.dtype not in FLOATS:
         reason = f"there are no kernels for {tensor.dtype}"
@@ -120,6 +121,21 @@ def choose(operator: str, route: str, tensor: Tensor, problem: Any, backends: Ba
     if tensor.is_cuda:
         first_use.verify(backends.family, "library" if route == "library" else "fused", tensor.device, tensor.dtype)
     return backends.library if route == "library" else fused
+
+
+def fused_or_none(family: str, cpu: ModuleType, cuda: ModuleType, image: Tensor, *others: Tensor | None) -> Any:
+    """For the models' own layers, which are not ops: they leave to torch, and to its compiler, what they decline."""
+    route = state.route
+    if route in ("reference", "library") or not is_eager(image, *others) or is_being_transformed():
+        return None
+    if not (image.is_cpu or image.is_cuda) or image.dtype not in FLOATS or image.dim() != 4 or image.numel() == 0:
+        return None
+    fused = cuda if image.is_cuda or route == "triton" else cpu
+    if not image.is_contiguous(memory_format=torch.channels_last) or fused.declines(image) is not None:
+        return None
+    if image.is_cuda:
+        first_use.verify(family, "fused", image.device, image.dtype)
+    return fused
 
 
 def _unable(operator: str, route: str, reason: str) -> RuntimeError:

@@ -11,7 +11,7 @@ Tensors = Tensor | Sequence[Tensor]
 
 
 def as_list(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else [value]
+    return list(value) if isinstance(value, (list, tuple)) else [value]
 
 
 def format_of(tensor: Tensor) -> torch.memory_format:
@@ -23,12 +23,9 @@ def format_of(tensor: Tensor) -> torch.memory_format:
 
 def empty_like(tensor: Tensor, shape: Sequence[int] | None = None, dtype: torch.dtype | None = None) -> Tensor:
     """A dense tensor in `tensor`'s memory format, whatever gaps or broadcasts its strides have."""
-    return torch.empty(
-        tensor.shape if shape is None else shape,
-        dtype=dtype or tensor.dtype,
-        device=tensor.device,
-        memory_format=format_of(tensor),
-    )
+    if shape is None:
+        return torch.empty_like(tensor, dtype=dtype, memory_format=format_of(tensor))
+    return torch.empty(shape, dtype=dtype or tensor.dtype, device=tensor.device, memory_format=format_of(tensor))
 
 
 def accumulation_dtype(dtype: torch.dtype) -> torch.dtype:
@@ -43,7 +40,7 @@ def autocast_dtype(device: torch.device) -> torch.dtype | None:
 
 def autocast(tensor: Tensor) -> Tensor:
     """Casts as autocast does for a convolution or a matrix product."""
-    dtype = autocast_dtype(tensor.device)
+    dtype = autocast_dtype(tensor.device) if torch._C._is_any_autocast_enabled() else None
     if dtype is None or tensor.dtype == torch.float64 or not tensor.is_floating_point():
         return tensor
     return tensor.to(dtype)

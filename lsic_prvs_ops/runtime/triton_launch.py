@@ -2,7 +2,9 @@
 
 import functools
 import importlib.util
+import math
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -14,8 +16,9 @@ from lsic_prvs_ops.runtime.tensors import format_of
 # How a (batch, channels, pixels) tensor is stored. Kernels take these as constants.
 CHANNELS_LAST, PLANAR, ONE_PLANE = 0, 1, 2
 
-# Enough programs to fill a large GPU several times. Being fixed, it gives the same sums on every card.
-PROGRAMS_WANTED = 1024
+# A sum is divided among about this many programs. Being fixed, it gives the same bits on every card.
+PROGRAMS_WANTED = 264
+SHARES_TILE = {"BLOCK_SHARES": 32, "BLOCK": 128}  # For the programs that add the shares up.
 LARGEST_GRID_AXIS = 65535
 
 # Left to itself, ptxas may spill a few registers to fit one more program on a multiprocessor.
@@ -43,7 +46,10 @@ def refusal_for(device: torch.device, batch: int, pixels: int) -> Refusal | None
 
 
 def launch(kernel: Any, grid: tuple[int, ...], device: torch.device, *arguments: Any, **constants: Any) -> None:
-    with torch.cuda.device(device if device.type == "cuda" else -1):
+    if device.type == "cuda" and device.index != torch.cuda.current_device():
+        with torch.cuda.device(device):
+            kernel[grid](*arguments, **constants)
+    else:
         kernel[grid](*arguments, **constants)
 
 
@@ -70,8 +76,20 @@ def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
 
 
-def split_pixels(pixels: int, block: int, other_programs: int) -> tuple[int, int]:
+def split_pixels(pixels: int, block: int, other_programs: int, fewest_blocks: int = 1) -> tuple[int, int]:
     """Divides a sum over pixels among programs: how many shares, and how many pixels each has."""
     blocks = ceil_div(pixels, block)
-    length = block * max(4, ceil_div(blocks, ceil_div(PROGRAMS_WANTED, other_programs)))
+    length = block * max(fewest_blocks, ceil_div(blocks, max(1, PROGRAMS_WANTED // other_programs)))
     return ceil_div(pixels, length), length
+
+
+def add_shares(totals: Sequence[Tensor], sums: Sequence[Tensor]) -> None:
+    """Fills dense totals, of any type, from float32 (batch, shares, ...) sums that all have one shape."""
+    from lsic_prvs_ops.runtime.triton_sums import add_shares_kernel
+
+    batch, shares = sums[0].shape[:2]
+    length = sums[0].numel() // (batch * shares)
+    launch(
+        add_shares_kernel, (ceil_div(length, SHARES_TILE["BLOCK"]), batch), sums[0].device,
+        tuple(totals), tuple(sums), shares, length, MULTIPLE=math.gcd(length, 4), **SHARES_TILE,
+    )  # fmt: skip

@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import lsic_prvs_ops as ops
-from lsic_prvs_ops.conv.winograd_costs import TRANSFORMS, cheapest_transform
+from lsic_prvs_ops.conv import cpu_costs
+from lsic_prvs_ops.runtime.extensions import cpu_extension
 from tests.ops.convolutions import Drawn, convolutions
 from tests.routes import NEEDS_GPU, Route, assert_matches_reference, dtypes, every_route, laid_out, layouts, random_mask
 
@@ -92,10 +93,10 @@ def test_tf32(name):
 
 
 @pytest.mark.parametrize("threads", [1, 5])
-@pytest.mark.parametrize(("points", "taps"), TRANSFORMS)
+@pytest.mark.parametrize(("points", "taps"), cpu_costs.TRANSFORMS)
 def test_each_transform_under_each_schedule(points, taps, threads, monkeypatch):
     """Few channels on a large map store the weights; many on a small one store the tiles."""
-    monkeypatch.setattr("lsic_prvs_ops.conv.winograd_costs.cheapest_transform", lambda *_: (10**9, (points, taps)))
+    monkeypatch.setattr(cpu_costs, "plan", lambda *_: cpu_costs.Plan([(points, taps)] * 3, True, False))
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
     for channels, size, stride in ((9, (45, 150), 1), (70, (6, 5), 1), (35, (9, 8), 2)):
         kernel = (taps * stride,) * 2
@@ -115,9 +116,33 @@ def test_each_transform_under_each_schedule(points, taps, threads, monkeypatch):
         )
 
 
-def test_small_maps_get_small_tiles():
-    assert cheapest_transform((3, 3), (1, 1), 1, (2, 2))[1] == (4, 3)
-    assert cheapest_transform((3, 3), (1, 1), 1, (64, 64))[1] == (6, 3)
+@pytest.mark.parametrize("kernel", ["direct", "winograd"])
+@pytest.mark.parametrize("instruction_set", cpu_extension().instruction_sets())
+def test_each_cpu_kernel_on_shapes_that_would_go_to_the_other(kernel, instruction_set, monkeypatch):
+    route, free = Route("fused", "cpu", instruction_set), [cpu_costs._Work(0, 0, 0, 0, 0)] * 3
+    monkeypatch.setattr(cpu_costs, f"_{kernel.upper()}_PRICES", free)
+    monkeypatch.setattr(
+        cpu_costs, "plan", lambda *shape, plan=cpu_costs.plan.__wrapped__: plan(*shape)._replace(is_tiny=False)
+    )
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 5)
+
+    @given(st.booleans().flatmap(lambda transposed: convolutions(route, transposed)), layouts)
+    def check(drawn, layout):
+        name = "partial_conv_transpose2d" if "output_padding" in drawn.settings else "partial_conv2d"
+        assert_matches_reference(
+            route, lambda m, *t: getattr(m, name)(*t, **drawn.settings), drawn.tensors(), layout=layout
+        )
+
+    check()
+
+
+@pytest.mark.parametrize(
+    ("weight", "side", "transform"),
+    [((512, 512, 3, 3), 4, (4, 3)), ((64, 64, 3, 3), 64, (6, 3)), ((64, 2, 7, 7), 64, cpu_costs.DIRECT)],
+)
+def test_small_maps_get_small_tiles_and_few_channels_none(weight, side, transform):
+    plan = cpu_costs.plan(weight, (1, 1), (1, 1), 4, (side, side), (side, side), False)
+    assert plan.transforms[cpu_costs.Unknown.COARSE] == transform
 
 
 @every_route

@@ -29,7 +29,7 @@ def recorded_calls(family, route):
 
 
 @every_route
-@pytest.mark.parametrize("family", self_check.CASES)
+@pytest.mark.parametrize("family", self_check.OPERATORS)
 def test_opcheck(route, family):
     if route.name in ("reference", "triton") or route.instruction_set == "baseline":
         assert (len(recorded_calls(family, route)) == 0) == (route.name == "reference")
@@ -58,7 +58,7 @@ def spoiled(value):
 
 
 @pytest.mark.parametrize("name", ["fused", "library"])
-@pytest.mark.parametrize("family", self_check.CASES)
+@pytest.mark.parametrize("family", self_check.OPERATORS)
 def test_wrong_arguments_to_an_op_never_reach_a_kernel(family, name):
     """Each call raises or, being valid after all, gives finite numbers. Reading out of bounds would not."""
     refused = 0

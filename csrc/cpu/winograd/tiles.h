@@ -2,10 +2,12 @@
 #pragma once
 
 #include "cpu/winograd/plan.h"
-#include "cpu/winograd/rows.h"
+#include "cpu/rows.h"
 #include "cpu/winograd/transform.h"
 
 namespace lsic::LSIC_ISA {
+
+constexpr int kLongestRow = 72;
 
 template <int Points, int Taps>
 struct Tiles {
@@ -51,10 +53,8 @@ struct Tiles {
     const Index channels = segment.channels.count;
     for_each_strip(plan, side, segment, tiles, [&](Row row, Range strip) {
       row.count = (strip.count - 1) * kSide + Transform::kIn;
-      if constexpr (Points == 1)
-        return read_row(&spectrum.point(0).at(strip.first, 0), side.image, row, segment.channels);
       for (int y = 0; y < Transform::kIn; ++y, row.y += side.step[0])
-        read_row(stage + y * kStageRow, side.image, row, segment.channels);
+        read_row({stage + y * kStageRow, kBlock}, side.image, row, segment.channels);
       transform_columns<Transform>(stage, row.count, channels);
       for (int y = 0; y < Points; ++y)
         for (Index tile = 0; tile < strip.count; ++tile)
@@ -78,17 +78,15 @@ struct Tiles {
     const Index channels = segment.channels.count;
     for_each_strip(plan, plan.sink, segment, tiles, [&](Row row, Range strip) {
       row.count = strip.count * kSide;
-      const auto write = [&](float* pixels) {
-        write_row(plan.sink.image, plan.problem.bias, plan.problem.gate, pixels, row, segment.channels);
-      };
-      if constexpr (Points == 1) return write(&spectrum.point(0).at(strip.first, 0));
       for (int y = 0; y < Points; ++y)
         for (Index tile = 0; tile < strip.count; ++tile)
           for (Index c = 0; c < channels; c += kLanes)
             apply_strided<Transform>(stage + y * kStageRow + tile * kSide * kBlock + c, kBlock,
                                      &spectrum.point(y * Points).at(strip.first + tile, c), spectrum.point_stride);
       transform_columns<Transform>(stage, row.count, channels);
-      for (int y = 0; y < kSide; ++y, row.y += plan.sink.step[0]) write(stage + y * kStageRow);
+      for (int y = 0; y < kSide; ++y, row.y += plan.sink.step[0])
+        write_row(plan.sink.image, plan.problem.bias, plan.problem.gate, {stage + y * kStageRow, kBlock}, row,
+                  segment.channels);
     });
   }
 };

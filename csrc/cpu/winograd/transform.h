@@ -104,18 +104,6 @@ struct Collect {
   }
 };
 
-// A 1x1 kernel needs no transform: it has one point, and each tile is one pixel.
-struct Identity {
-  static constexpr int kIn = 1, kOut = 1;
-  LSIC_INLINE static void apply(const Vec* in, Vec* out) { out[0] = in[0]; }
-};
-template <>
-struct Interpolate<1> : Identity {};
-template <>
-struct Evaluate<1, 1> : Identity {};
-template <>
-struct Collect<1, 1> : Identity {};
-
 // Applies a transform to one vector of channels in memory. `from` and `to` may be the same place.
 template <class Transform>
 LSIC_INLINE void apply_strided(float* to, Index to_stride, const float* from, Index from_stride) {

@@ -1,4 +1,4 @@
-// The Winograd engine's entry point. A new kernel size needs one more entry here and in conv/winograd_costs.py.
+// The Winograd engine's entry point. A new kernel size needs one more entry here and in conv/cpu_costs.py.
 #include <initializer_list>
 
 #include "cpu/winograd/convolve.h"
@@ -21,9 +21,9 @@ bool run_if_chosen(const Convolution& problem, Unknown unknown, int threads) {
 }  // namespace
 
 bool winograd(const Convolution& problem, Unknown unknown, int threads) {
-  for (const auto run : {run_if_chosen<1, 1>, run_if_chosen<3, 2>, run_if_chosen<4, 2>, run_if_chosen<5, 2>,
-                         run_if_chosen<6, 2>, run_if_chosen<4, 3>, run_if_chosen<6, 3>, run_if_chosen<6, 4>,
-                         run_if_chosen<8, 4>, run_if_chosen<6, 5>, run_if_chosen<8, 5>, run_if_chosen<8, 7>})
+  for (const auto run : {run_if_chosen<3, 2>, run_if_chosen<4, 2>, run_if_chosen<5, 2>, run_if_chosen<6, 2>,
+                         run_if_chosen<4, 3>, run_if_chosen<6, 3>, run_if_chosen<6, 4>, run_if_chosen<8, 4>,
+                         run_if_chosen<6, 5>, run_if_chosen<8, 5>, run_if_chosen<8, 7>})
     if (run(problem, unknown, threads)) return true;
   return false;
 }

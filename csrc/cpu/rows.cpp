@@ -1,4 +1,4 @@
-#include "cpu/winograd/rows.h"
+#include "cpu/rows.h"
 
 namespace lsic::LSIC_ISA {
 namespace {
@@ -26,20 +26,29 @@ LSIC_INLINE void for_each_part(const Image& image, Range channels, const Visit& 
   }
 }
 
-// values[c] = combine(values[c], other(c)) for the first `count` channels and no more.
+// values[c] = combine(values[c], others[c]) for the first `count` channels and no more.
 template <class Combine>
-LSIC_INLINE void combine_rows(Matrix stage, Matrix other, Index pixels, Index count, const Combine& combine) {
-  alignas(64) float gathered[kLongestRow * kBlock];
-  if (other.column_stride != 1) {
-    copy({gathered, kBlock}, other, pixels, count);
-    other = {gathered, kBlock};
-  }
+LSIC_INLINE void combine_contiguous(Matrix stage, Matrix other, Index pixels, Index count, const Combine& combine) {
   for (Index pixel = 0; pixel < pixels; ++pixel) {
-    float* values = stage.data + pixel * kBlock;
+    float* values = stage.data + pixel * stage.row_stride;
     const float* others = other.data + pixel * other.row_stride;
     Index c = 0;
     for (; c + kLanes <= count; c += kLanes) store_vec(values + c, combine(load_vec(values + c), load_vec(others + c)));
     for (; c < count; ++c) values[c] = combine(values[c], others[c]);
+  }
+}
+
+template <class Combine>
+LSIC_INLINE void combine_rows(Matrix stage, Matrix other, Index pixels, Index count, const Combine& combine) {
+  if (other.column_stride == 1) return combine_contiguous(stage, other, pixels, count, combine);
+  constexpr Index kGathered = 96;
+  alignas(64) float gathered[kGathered * kBlock];
+  for (Index pixel = 0; pixel < pixels; pixel += kGathered) {
+    for (Index c = 0; c < count; c += kBlock) {
+      const Index rows = lesser(kGathered, pixels - pixel), columns = lesser(kBlock, count - c);
+      copy({gathered, kBlock}, other.from(pixel, c), rows, columns);
+      combine_contiguous(stage.from(pixel, c), {gathered, kBlock}, rows, columns, combine);
+    }
   }
 }
 
@@ -51,7 +60,7 @@ void apply_factor(Matrix stage, const Tensor& factor, const Row& row, Range chan
   for (Index pixel = 0; pixel < row.count; ++pixel) {
     const float by = factors.at(pixel, 0);
     if (by == 1.0f) continue;  // As it is nearly everywhere, for masks and scales alike.
-    float* values = stage.data + pixel * kBlock;
+    float* values = stage.data + pixel * stage.row_stride;
     Index c = 0;
     for (; c + kLanes <= channels.count; c += kLanes)
       store_vec(values + c, masked(load_vec(values + c), broadcast(by)));
@@ -59,27 +68,27 @@ void apply_factor(Matrix stage, const Tensor& factor, const Row& row, Range chan
   }
 }
 
-void shift_and_activate(float* stage, const Tensor& bias, const Tensor& gate, float slope, const Row& row,
+void shift_and_activate(Matrix stage, const Tensor& bias, const Tensor& gate, float slope, const Row& row,
                         Range channels) {
-  alignas(64) float shifts[kBlock] = {};
-  if (bias) copy({shifts, kBlock}, {bias.floats(channels.first), 0, bias.stride[0]}, 1, channels.count);
   float open = 1.0f;
   const Matrix gates = gate ? pixels_of(gate, row, 0) : Matrix{&open, 0};
+  const float* shifts = bias ? bias.floats(channels.first) : nullptr;  // Python makes it contiguous.
   for (Index pixel = 0; pixel < row.count; ++pixel) {
     const float opening = gates.at(pixel, 0);
-    for (Index c = 0; c < channels.count; c += kLanes) {
-      float* values = stage + pixel * kBlock + c;
-      store_vec(values, activate(load_vec(values) + load_vec(shifts + c) * opening, slope));
-    }
+    float* values = stage.data + pixel * stage.row_stride;
+    Index c = 0;
+    for (; c + kLanes <= channels.count; c += kLanes)
+      store_vec(values + c, activate(load_vec(values + c) + (shifts ? load_vec(shifts + c) * opening : Vec{}), slope));
+    for (; c < channels.count; ++c) values[c] = activate(values[c] + (shifts ? shifts[c] * opening : 0.0f), slope);
   }
 }
 
 }  // namespace
 
-void read_row(float* stage, const Image& image, Row row, Range channels) {
+void read_row(Matrix stage, const Image& image, Row row, Range channels) {
   const Index length = row.count, before = clip(row, image);
-  const Matrix inside{stage + before * kBlock, kBlock};
-  clear({stage, kBlock}, before, channels.count);
+  const Matrix inside = stage.from(before, 0);
+  clear(stage, before, channels.count);
   clear(inside.from(row.count, 0), length - before - row.count, channels.count);
   if (row.count == 0) return;
   clear_padding(inside, row.count, channels.count);
@@ -103,13 +112,13 @@ void look_ahead_to_row(Lookahead& ahead, const Image& image, Row row) {
   }
 }
 
-void write_row(const Image& image, const Tensor& bias, const Tensor& gate, float* stage, Row row, Range channels) {
-  const Matrix inside{stage + clip(row, image) * kBlock, kBlock};
+void write_row(const Image& image, const Tensor& bias, const Tensor& gate, Matrix stage, Row row, Range channels) {
+  const Matrix inside = stage.from(clip(row, image), 0);
   if (row.count == 0) return;
   for_each_part(image, channels, [&](const Part& part, Range own, Index column) {
     if (part.factor) apply_factor(inside.from(0, column), part.factor, row, own);
   });
-  if (bias || image.slope != 1.0f) shift_and_activate(inside.data, bias, gate, image.slope, row, channels);
+  if (bias || image.slope != 1.0f) shift_and_activate(inside, bias, gate, image.slope, row, channels);
   for_each_part(image, channels, [&](const Part& part, Range own, Index column) {
     copy(pixels_of(part.values, row, own.first), inside.from(0, column), row.count, own.count);
   });

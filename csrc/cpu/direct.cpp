@@ -1,0 +1,255 @@
+// Convolution as one matrix product with the fine image's patches, which are gathered in cache.
+// It suits what Winograd's transforms do not: few channels on either side, 1x1 kernels and tiny maps.
+#include <utility>
+
+#include "cpu/rows.h"
+
+namespace lsic::LSIC_ISA {
+namespace {
+
+constexpr Index kPixels = 96;            // Of the coarse image, in one product.
+constexpr Index kDepth = 8192 / kBlock;  // So that a panel of the right factor stays in the first-level cache.
+
+// At stride 1 a convolution is the transpose of one with a reversed kernel, so either image may be the fine one.
+void swap_images(Convolution& problem) {
+  Tensor& weight = problem.weight;
+  std::swap(problem.fine, problem.coarse);
+  std::swap(weight.size[0], weight.size[1]);
+  std::swap(weight.stride[0], weight.stride[1]);
+  weight.data = weight.floats(0, 0, weight.size[2] - 1, weight.size[3] - 1);
+  for (int axis = 0; axis < 2; ++axis) {
+    weight.stride[2 + axis] *= -1;
+    problem.padding[axis] = weight.size[2 + axis] - 1 - problem.padding[axis];
+  }
+}
+
+struct Layout : Convolution {
+  Index channels, filters, taps_y, run, patch;  // A patch is taps_y runs of (taps_x, channels) values.
+  Index band;                                   // How many coarse rows are taken together.
+  Index top, left, ring_rows, ring_pixels;      // The ring's first fine row and column, and its size.
+  bool pointwise;                               // Then each patch is a pixel, and needs no ring.
+
+  explicit Layout(const Convolution& problem)
+      : Convolution(problem),
+        channels(weight.size[1]),
+        filters(weight.size[0]),
+        taps_y(weight.size[2]),
+        run(weight.size[3] * channels),
+        patch(taps_y * run),
+        band(lesser(coarse.height(), ceil_div(kPixels, coarse.width()))),
+        top(lesser(0, -padding[0])),
+        left(lesser(0, -padding[1])),
+        ring_rows((band - 1) * stride[0] + taps_y),
+        ring_pixels(greater(fine.width(), fine_x(coarse.width() - 1) + weight.size[3]) - left),
+        pointwise(patch == channels && stride[0] * stride[1] == 1 && padding[0] == 0 && padding[1] == 0) {}
+
+  Index fine_y(Index coarse_y) const { return coarse_y * stride[0] - padding[0]; }
+  Index fine_x(Index coarse_x) const { return coarse_x * stride[1] - padding[1]; }
+
+  // Runs are moved a whole vector at a time, so rows have one to spare.
+  Index ring_stride() const { return pointwise ? 0 : skewed(ring_pixels * channels + kLanes); }
+  Index patch_stride() const { return skewed(patch + kLanes); }
+
+  // Calls visit(a tap's (channels, filters) weights, their first row in a (patch, filters) matrix).
+  template <class Visit>
+  void for_each_tap(const Visit& visit) const {
+    for (Index y = 0; y < taps_y; ++y)
+      for (Index x = 0; x < weight.size[3]; ++x)
+        visit(Matrix{weight.floats(0, 0, y, x), weight.stride[1], weight.stride[0]}, y * run + x * channels);
+  }
+};
+
+void multiply_deep(Matrix product, Matrix left, Matrix right, Index rows, Index columns, Index depth,
+                   Lookahead& ahead) {
+  const Index steps = ceil_div(depth, kDepth);
+  for (Index step = 0; step < steps; ++step) {
+    const Range part = share_of(depth, steps, step);
+    multiply(product, left.from(0, part.first), right.from(part.first, 0), rows, columns, part.count,
+             add_unless(step == 0), ahead);
+  }
+}
+
+// Works down some rows of one sample's coarse image. A ring holds the fine rows that they reach.
+class Sweep {
+ public:
+  static Index floats(const Layout& layout) {
+    return layout.ring_rows * layout.ring_stride() + kPixels * (layout.patch_stride() + skewed(layout.filters));
+  }
+
+  // `weights` is (filters, patch) if the fine image is the unknown. Otherwise it is (patch, filters).
+  Sweep(const Layout& layout, Unknown unknown, Matrix weights, float* memory, Index sample, Range rows)
+      : layout_(layout),
+        unknown_(unknown),
+        weights_(weights),
+        patches_{memory, layout.patch_stride()},
+        pixels_{&patches_.at(kPixels, 0), skewed(layout.filters)},
+        ring_{&pixels_.at(kPixels, 0), layout.ring_stride()},
+        sample_(sample),
+        rows_(rows) {}
+
+  void run() {
+    const Layout& l = layout_;
+    const bool scatters = unknown_ == Unknown::Fine && !l.pointwise;
+    // Fine rows belong to one sweep, which repeats the few earlier coarse rows that also reach them.
+    const Index first = scatters ? greater(0, rows_.first - (l.taps_y - 1) / l.stride[0]) : rows_.first;
+    next_row_ = first == 0 ? l.top : l.fine_y(first);
+    if (scatters) clear(ring_, l.ring_rows, ring_.row_stride);
+    for (Index y = first; y < rows_.end(); y += l.band) {
+      const Index end = lesser(y + l.band, rows_.end()), pixels = (end - y) * l.coarse.width();
+      if (scatters)
+        write_ring_until(l.fine_y(y));
+      else if (!l.pointwise)
+        read_ring(l.fine_y(y), l.fine_y(end - 1) + l.taps_y);
+      const Index chunks = ceil_div(pixels, kPixels);
+      for (Index index = 0; index < chunks; ++index) {
+        const Range chunk = share_of(pixels, chunks, index);
+        solve({y * l.coarse.width() + chunk.first, chunk.count});
+      }
+    }
+    if (scatters) write_ring_until(rows_.end() == l.coarse.height() ? l.fine.height() : l.fine_y(rows_.end()));
+  }
+
+ private:
+  void solve(Range chunk) {
+    const Layout& l = layout_;
+    if (unknown_ != Unknown::Coarse) read(pixels_, l.coarse, l.filters, chunk);
+    if (unknown_ != Unknown::Fine) l.pointwise ? read(patches_, l.fine, l.channels, chunk) : gather(chunk);
+    Lookahead ahead;
+    for_each_row({chunk.end(), chunk.count}, [&](Row row, Index) {
+      look_ahead_to_row(ahead, l.coarse, row);
+      if (l.pointwise) look_ahead_to_row(ahead, l.fine, row);
+    });
+    if (unknown_ == Unknown::Weight) {
+      multiply(weights_, patches_.transposed(), pixels_, l.patch, l.filters, chunk.count, Into::Add, ahead);
+    } else if (unknown_ == Unknown::Coarse) {
+      multiply_deep(pixels_, patches_, weights_, chunk.count, l.filters, l.patch, ahead);
+      write(l.coarse, l.filters, chunk, pixels_);
+    } else {
+      multiply_deep(patches_, pixels_, weights_, chunk.count, l.patch, l.filters, ahead);
+      l.pointwise ? write(l.fine, l.channels, chunk, patches_) : scatter(chunk);
+    }
+  }
+
+  // Calls visit(a row of the chunk's coarse pixels, how many come before it).
+  template <class Visit>
+  void for_each_row(Range chunk, const Visit& visit) const {
+    const Index width = layout_.coarse.width();
+    for (Index done = 0, y = chunk.first / width, x = chunk.first % width; done < chunk.count; ++y, x = 0) {
+      const Index count = lesser(width - x, chunk.count - done);
+      visit(Row{sample_, y, x, 1, count}, done);
+      done += count;
+    }
+  }
+
+  void read(Matrix stage, const Image& image, Index channels, Range chunk) const {
+    for_each_row(chunk, [&](Row row, Index done) { read_row(stage.from(done, 0), image, row, {0, channels}); });
+  }
+
+  void write(const Image& image, Index channels, Range chunk, Matrix stage) const {
+    for_each_row(chunk, [&](Row row, Index done) {
+      write_row(image, layout_.bias, layout_.gate, stage.from(done, 0), row, {0, channels});
+    });
+  }
+
+  Matrix ring_row(Index y) const { return {&ring_.at((y - layout_.top) % layout_.ring_rows, 0), layout_.channels}; }
+  Row fine_row(Index y) const { return {sample_, y, layout_.left, 1, layout_.ring_pixels}; }
+
+  void read_ring(Index first, Index end) {
+    for (next_row_ = greater(next_row_, first); next_row_ < end; ++next_row_)
+      read_row(ring_row(next_row_), layout_.fine, fine_row(next_row_), {0, layout_.channels});
+  }
+
+  void write_ring_until(Index end) {
+    for (; next_row_ < end; ++next_row_) {
+      if (rows_.first == 0 || next_row_ >= layout_.fine_y(rows_.first))
+        write_row(layout_.fine, layout_.bias, layout_.gate, ring_row(next_row_), fine_row(next_row_),
+                  {0, layout_.channels});
+      clear(ring_row(next_row_), 1, ring_.row_stride);
+    }
+  }
+
+  // Calls visit(one run of a patch, the same values in the ring).
+  template <class Visit>
+  void for_each_run(Range chunk, const Visit& visit) const {
+    const Layout& l = layout_;
+    const Index step = l.stride[1] * l.channels, patch_stride = patches_.row_stride;
+    for_each_row(chunk, [&](Row row, Index done) {
+      for (Index tap = 0; tap < l.taps_y; ++tap) {
+        float* patch = &patches_.at(done, tap * l.run);
+        float* ring = &ring_row(l.fine_y(row.y) + tap).at(l.fine_x(row.x) - l.left, 0);
+        // Neighbours overlap in the ring, and a load stalls on a recent store that it straddles.
+        for (Index first = 0; first < kInterleaving; ++first)
+          for (Index pixel = first; pixel < row.count; pixel += kInterleaving)
+            visit(patch + pixel * patch_stride, ring + pixel * step);
+      }
+    });
+  }
+
+  void gather(Range chunk) const {
+    for_each_run(chunk, [run = layout_.run](float* patch, const float* ring) {
+      for (Index i = 0; i < run; i += kLanes) store_vec(patch + i, load_vec(ring + i));
+    });
+  }
+
+  void scatter(Range chunk) const {
+    const Index last = (layout_.run - 1) / kLanes * kLanes;
+    Vec in_run;
+    for (int lane = 0; lane < kLanes; ++lane) in_run[lane] = last + lane < layout_.run;
+    for_each_run(chunk, [last, in_run](const float* patch, float* ring) {
+      for (Index i = 0; i < last; i += kLanes) store_vec(ring + i, load_vec(ring + i) + load_vec(patch + i));
+      store_vec(ring + last, load_vec(ring + last) + masked(load_vec(patch + last), in_run));
+    });
+  }
+
+  static constexpr Index kInterleaving = 8;
+
+  const Layout& layout_;
+  Unknown unknown_;
+  Matrix weights_, patches_, pixels_, ring_;
+  Index sample_;
+  Range rows_;
+  Index next_row_ = 0;  // The first fine row that has not been read into the ring, or written from it.
+};
+
+}  // namespace
+
+void convolve_directly(const Convolution& given, Unknown unknown, int threads) {
+  Convolution problem = given;
+  if (problem.stride[0] * problem.stride[1] == 1 && problem.weight.size[0] < problem.weight.size[1]) {
+    swap_images(problem);
+    if (unknown != Unknown::Weight) unknown = unknown == Unknown::Fine ? Unknown::Coarse : Unknown::Fine;
+  }
+  const Layout layout(problem);
+  const Index height = layout.coarse.height(), lines = layout.coarse.batch() * height, shares = lesser(threads, lines);
+
+  // Each share has its own sums of the weights' gradient, so the result does not depend on thread timing.
+  const bool sums = unknown == Unknown::Weight, transposed = unknown == Unknown::Fine;
+  const Index rows = transposed ? layout.filters : layout.patch, columns = transposed ? layout.patch : layout.filters;
+  const Scratch matrices(rows * skewed(columns), sums ? shares : 1), memory(Sweep::floats(layout), shares);
+  const auto weights = [&](Index share) { return Matrix{matrices[sums ? share : 0], skewed(columns)}; };
+  if (!sums) {
+    clear_padding(weights(0), rows, columns);
+    layout.for_each_tap([&](Matrix tap, Index row) {
+      if (transposed)
+        copy(weights(0).from(0, row), tap.transposed(), layout.filters, layout.channels);
+      else
+        copy(weights(0).from(row, 0), tap, layout.channels, layout.filters);
+    });
+  }
+
+  parallel_for(shares, threads, [&](Index share, int) {
+    if (sums) clear(weights(share), rows, columns);
+    const Range own = share_of(lines, shares, share);
+    for (Index line = own.first, count; line < own.end(); line += count) {
+      count = lesser(height - line % height, own.end() - line);
+      Sweep(layout, unknown, weights(share), memory[share], line / height, {line % height, count}).run();
+    }
+  });
+
+  if (sums) {
+    for (Index share = 1; share < shares; ++share) add(weights(0), weights(share), rows, columns);
+    layout.for_each_tap([&](Matrix tap, Index row) { copy(tap, weights(0).from(row, 0), layout.channels, columns); });
+  }
+}
+
+}  // namespace lsic::LSIC_ISA

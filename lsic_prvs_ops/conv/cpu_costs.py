@@ -1,0 +1,113 @@
+"""Which of the CPU's kernels suits a shape, and whether it beats torch's convolution."""
+
+import functools
+import math
+from enum import IntEnum
+from typing import NamedTuple
+
+Size = tuple[int, ...]
+Transform = tuple[int, int]
+
+# The (points, taps) that winograd.cpp builds. A tile has points - taps + 1 outputs along each axis.
+TRANSFORMS = ((3, 2), (4, 2), (5, 2), (6, 2), (4, 3), (6, 3), (6, 4), (8, 4), (6, 5), (8, 5), (8, 7))
+DIRECT = (0, 0)
+LARGEST_STRIDE = 4
+
+# Eight points round most, and renormalisation magnifies that along a border, which is most of a small map.
+_SMALLEST_GRID_FOR_EIGHT_POINTS = 12
+_WORK_FOR_THREADS = 500_000  # Fewer multiplications take less time than waking a thread does.
+_LANES = 8
+
+
+class Unknown(IntEnum):
+    """As in csrc/cpu/kernels.h. A convolution strides over its fine image to make its coarse one."""
+
+    COARSE = 0
+    FINE = 1
+    WEIGHT = 2
+
+
+class Plan(NamedTuple):
+    transforms: tuple[Transform, ...]  # For each unknown.
+    beats_torch: bool
+    is_tiny: bool
+
+
+class _Shape(NamedTuple):
+    weight: Size
+    stride: Size
+    padding: Size
+    batch: int
+    fine: Size
+    coarse: Size
+
+
+class _Work(NamedTuple):
+    """What a kernel does, or what one of each costs, in multiplications."""
+
+    products: float
+    fine_values: float
+    coarse_values: float
+    weights: float
+    calls: float = 1
+
+    def priced(self, prices: "_Work") -> float:
+        return sum(amount * price for amount, price in zip(self, prices, strict=True))
+
+
+# Least-squares fits to timings of random layers on one AVX2 processor, for each unknown.
+_WINOGRAD_PRICES = (_Work(1, 14, 14, 8, 1e6),) * 3
+_DIRECT_PRICES = (_Work(1, 8, 20, 30, 1e5),) * 3
+_TORCH_PRICES = _Work(3.5, 100, 100, 100, 1e7)  # For all three, with the passes around them.
+
+
+def _in_lanes(channels: int) -> int:
+    return math.ceil(channels / _LANES) * _LANES
+
+
+def _transforms_for(shape: _Shape) -> list[Transform]:
+    needed = max(math.ceil(taps / step) for taps, step in zip(shape.weight[2:], shape.stride, strict=True))
+    fewest = min((taps for _, taps in TRANSFORMS if taps >= needed > 1), default=None)
+    options = [(points, taps) for points, taps in TRANSFORMS if taps == fewest]
+    if min(shape.coarse) < _SMALLEST_GRID_FOR_EIGHT_POINTS:
+        options = [(points, taps) for points, taps in options if points < 8]
+    return options
+
+
+def _winograd_work(shape: _Shape, unknown: Unknown, transform: Transform) -> _Work:
+    (points, taps), (coarse, fine), phases = transform, shape.weight[:2], math.prod(shape.stride)
+    grid = shape.coarse
+    if unknown == Unknown.FINE:
+        axes = zip(shape.fine, shape.stride, shape.padding, strict=True)
+        grid = tuple(math.ceil((size + padding % stride) / stride) for size, stride, padding in axes)
+    values = points**2 * shape.batch * math.prod(math.ceil(size / (points - taps + 1)) for size in grid)
+    pairs = phases * (_in_lanes(fine) * coarse if unknown == Unknown.FINE else fine * _in_lanes(coarse))
+    return _Work(values * pairs, values * phases * _in_lanes(fine), values * _in_lanes(coarse), points**2 * pairs)
+
+
+def _direct_work(shape: _Shape, unknown: Unknown) -> _Work:
+    filters, channels, height, width = shape.weight
+    pixels = shape.batch * math.prod(shape.coarse)
+    if max(shape.stride) == 1 and filters < channels:  # The kernel takes its patches from the narrower image.
+        filters, channels, pixels = channels, filters, shape.batch * math.prod(shape.fine)
+    patch = height * width * channels
+    pairs = max(_in_lanes(patch) * filters, patch * _in_lanes(filters))
+    return _Work(pixels * pairs, pixels * height * _in_lanes(width * channels), pixels * _in_lanes(filters), pairs)
+
+
+def _torch_work(shape: _Shape) -> _Work:
+    coarse, fine, *kernel_size = shape.weight
+    pixels, pairs = shape.batch * math.prod(shape.coarse), math.prod(kernel_size) * _in_lanes(fine) * _in_lanes(coarse)
+    return _Work(pixels * pairs, shape.batch * math.prod(shape.fine) * fine, pixels * coarse, pairs)
+
+
+@functools.lru_cache(4096)
+def plan(weight: Size, stride: Size, padding: Size, batch: int, fine: Size, coarse: Size, only_direct: bool) -> Plan:
+    shape, cheapest = _Shape(weight, stride, padding, batch, fine, coarse), []
+    for unknown in Unknown:
+        options = [(_direct_work(shape, unknown).priced(_DIRECT_PRICES[unknown]), DIRECT)]
+        for transform in [] if only_direct else _transforms_for(shape):
+            options.append((_winograd_work(shape, unknown, transform).priced(_WINOGRAD_PRICES[unknown]), transform))
+        cheapest.append(min(options))
+    costs, transforms = zip(*cheapest, strict=True)
+    return Plan(transforms, sum(costs) < _torch_work(shape).priced(_TORCH_PRICES), max(costs) < _WORK_FOR_THREADS)
