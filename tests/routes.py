@@ -59,6 +59,7 @@ ROUTES = [
     *(pytest.param(Route(name, "cuda"), id=f"cuda-{name}", marks=NEEDS_GPU) for name in ("library", "fused")),
 ]
 every_route = pytest.mark.parametrize("route", ROUTES)
+every_triton_route = pytest.mark.parametrize("route", [one for one in ROUTES if one.values[0].is_triton])
 every_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=NEEDS_GPU)])
 
 dtypes = st.sampled_from([torch.float32, torch.float32, torch.float16, torch.bfloat16])

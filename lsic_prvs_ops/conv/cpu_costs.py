@@ -110,4 +110,6 @@ def plan(weight: Size, stride: Size, padding: Size, batch: int, fine: Size, coar
             options.append((_winograd_work(shape, unknown, transform).priced(_WINOGRAD_PRICES[unknown]), transform))
         cheapest.append(min(options))
     costs, transforms = zip(*cheapest, strict=True)
-    return Plan(transforms, sum(costs) < _torch_work(shape).priced(_TORCH_PRICES), max(costs) < _WORK_FOR_THREADS)
+    # Torch's strided 1×1 convolution can crash or hang on AVX2 with a few channels, stored channels-last.
+    beats_torch = math.prod(weight[2:]) == 1 or sum(costs) < _torch_work(shape).priced(_TORCH_PRICES)
+    return Plan(transforms, beats_torch, max(costs) < _WORK_FOR_THREADS)

@@ -1,123 +1,158 @@
-"""Readies images for the Triton matrix kernels, copying only those that cannot be read in place."""
+"""Moves images and weights to and from the form that tensor cores want: channels-last, in whole 16-byte runs."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from lsic_prvs_ops.runtime.pointers import DTYPE_CODES, checked
-from lsic_prvs_ops.runtime.triton_launch import CHANNELS_LAST, ONE_PLANE, block_for, ceil_div, dense, launch
+from lsic_prvs_ops.runtime.triton_launch import (
+    ABSENT,
+    CHANNELS_LAST,
+    ONE_PLANE,
+    PLANAR,
+    add_shares,
+    ceil_div,
+    dense,
+    launch,
+    split_pixels,
+)
 
 ALIGNED_CHANNELS = 8  # 16 bytes in half precision.
-MASKED_CHANNELS = 32  # A masked image is read in blocks that each lie within one tap.
-_TILE_ELEMENTS = 2048
+_TILE_ELEMENTS = 4096
 
 
-class Operand(NamedTuple):
-    """A channels-last image with aligned channels, and a plane still to be applied to it."""
+class Part(NamedTuple):
+    """One of the images that lie side by side in a joined one. The last four are Triton constants."""
 
     image: Tensor
-    mask: Tensor | None
-    spans: Sequence[slice]  # Which of the convolution's channels it holds, before its padding.
-
-    def own_weights(self, weight: Tensor, axis: int) -> Tensor:
-        pieces = [weight.narrow(axis, span.start, span.stop - span.start) for span in self.spans]
-        own = pieces[0] if len(pieces) == 1 else torch.cat(pieces, axis)
-        return padded(own, axis, self.image.shape[1])
+    factor: Tensor
+    first: Any  # Its first channel in the joined image.
+    channels: Any
+    layout: Any
+    factor_layout: Any
 
 
-def padded(tensor: Tensor, axis: int, size: int) -> Tensor:
-    missing = size - tensor.shape[axis]
-    return F.pad(tensor, (0, 0) * (tensor.dim() - 1 - axis) + (0, missing)) if missing else tensor
+Parts = tuple[Part, ...]
 
 
-def is_plane(factor: Tensor | None) -> bool:
-    return factor is None or factor.shape[1] == 1 or factor.stride(1) == 0
+class Epilogue(NamedTuple):
+    bias: Tensor | None = None
+    gate: Tensor | None = None
+    slope: float | None = None
+
+
+def aligned(channels: int) -> int:
+    return ceil_div(channels, ALIGNED_CHANNELS) * ALIGNED_CHANNELS
+
+
+def empty_joined(like: Tensor, shape: Sequence[int]) -> Tensor:
+    return torch.empty(shape, dtype=like.dtype, device=like.device, memory_format=torch.channels_last)
 
 
 def plane_for(factor: Tensor | None, image: Tensor) -> Tensor | None:
     if factor is None:
         return None
-    return checked(factor[:, :1].float(), (image.shape[0], 1, *image.shape[2:]), image.device).contiguous()
+    plane = factor if factor.shape[1] == 1 else factor[:, :1]
+    return checked(plane, (image.shape[0], 1, *image.shape[2:]), image.device, DTYPE_CODES).contiguous()
 
 
-def _is_readable(image: Tensor, mask: Tensor | None) -> bool:
-    multiple = ALIGNED_CHANNELS if mask is None else MASKED_CHANNELS
-    return image.is_contiguous(memory_format=torch.channels_last) and image.shape[1] % multiple == 0 and is_plane(mask)
+def _laid_out(image: Tensor) -> tuple[Tensor, int]:
+    """One channel, or one pixel, is in both layouts, and counts as the faster."""
+    return (image, CHANNELS_LAST) if image.is_contiguous(memory_format=torch.channels_last) else dense(image)
 
 
-def _empty_packed(like: Tensor, channels: int) -> Tensor:
-    shape = (like.shape[0], ceil_div(channels, ALIGNED_CHANNELS) * ALIGNED_CHANNELS, *like.shape[2:])
-    return torch.empty(shape, dtype=like.dtype, device=like.device, memory_format=torch.channels_last)
+def parts_of(images: Sequence[Tensor], factors: Sequence[Tensor | None], firsts: Sequence[int] = (0,)) -> Parts:
+    """An image with gaps is copied, so one that is to be written must have none."""
+    from triton.language import constexpr
 
-
-def input_operands(inputs: Sequence[Tensor], masks: Sequence[Tensor | None]) -> list[Operand]:
-    """The inputs that need a copy, such as an RGB image and an edge map, share one."""
-    operands, unreadable, first = [], [], 0
-    for image, mask in zip(inputs, masks, strict=True):
-        span = slice(first, first + image.shape[1])
-        if _is_readable(image, mask):
-            operands.append(Operand(image, plane_for(mask, image), [span]))
+    found = []
+    for image, factor, first in zip(images, factors, firsts, strict=True):
+        image, layout = _laid_out(checked(image, image.shape, images[0].device, (images[0].dtype,)))
+        if factor is None:
+            factor, factor_layout = image, ABSENT  # Triton 3.6 cannot take None in a nested tuple.
+        elif factor.shape[1] == 1 or factor.stride(1) == 0:
+            factor, factor_layout = plane_for(factor, image), ONE_PLANE
         else:
-            unreadable.append((image, mask, span))
-        first = span.stop
-    if unreadable:
-        packed, first = _empty_packed(inputs[0], sum(image.shape[1] for image, _, _ in unreadable)), 0
-        for index, (image, mask, _) in enumerate(unreadable):
-            written = packed.shape[1] - first if index == len(unreadable) - 1 else image.shape[1]
-            pack(packed, CHANNELS_LAST, image, mask, first_channel=first, written_channels=written)
-            first += written
-        operands.append(Operand(packed, None, [span for _, _, span in unreadable]))
-    return operands
+            factor, factor_layout = _laid_out(checked(factor, image.shape, image.device, DTYPE_CODES))
+        found.append(Part(image, factor, *map(constexpr, (first, image.shape[1], layout, factor_layout))))
+    return tuple(found)
 
 
-def gradient_operand(
-    gradient: Tensor, scale: Tensor | None, gate: Tensor | None, activated: Tensor | None, slope: float, with_bias: bool
-) -> tuple[Operand, Tensor | None]:
+def end_of(parts: Parts) -> int:
+    return parts[-1].first.value + parts[-1].channels.value
+
+
+def _is_planar(parts: Parts) -> bool:
+    return any(PLANAR in (part.layout.value, part.factor_layout.value) for part in parts)
+
+
+def _tiling(shape: Sequence[int], is_planar: bool) -> tuple[int, int, int, dict[str, int]]:
+    """Samples, their pixels, blocks of channels, and the tile. Channels-last samples count as one."""
+    batch, channels, height, width = shape
+    block = min(64, 1 << (channels - 1).bit_length())
+    samples, area = (batch, height * width) if is_planar else (1, batch * height * width)
+    tile = {"CHANNELS": channels, "BLOCK_PIXELS": _TILE_ELEMENTS // block, "BLOCK_CHANNELS": block}
+    return samples, area, ceil_div(channels, block), tile
+
+
+def join(parts: Parts, batch: int | None = None) -> Tensor:
+    """The parts times their factors, with zeros up to aligned channels and up to `batch`."""
+    return _join(parts, batch or len(parts[0].image))[0]
+
+
+def join_gradient(
+    parts: Parts, activated: Tensor | None, slope: float, gate: Tensor | None, with_bias: bool
+) -> tuple[Tensor, Tensor | None]:
     """The gradient of the bare convolution's output, and the bias's gradient from the same pass."""
-    spans = [slice(0, gradient.shape[1])]
-    if scale is None and gate is None and activated is None and _is_readable(gradient, None):
-        return Operand(gradient, None, spans), gradient.sum((0, 2, 3)) if with_bias else None
-    packed = _empty_packed(gradient, gradient.shape[1])
-    bias = pack(packed, CHANNELS_LAST, gradient, scale, 0, packed.shape[1], activated, slope, gate, with_bias)
-    return Operand(packed, None, spans), bias
+    return _join(parts, len(parts[0].image), activated, slope, gate, with_bias)
 
 
-def pack(
-    target: Tensor,
-    target_layout: int,
-    source: Tensor,
-    factor: Tensor | None,
-    first_channel: int,
-    written_channels: int,
+def _join(
+    parts: Parts,
+    batch: int,
     activated: Tensor | None = None,
     slope: float = 1.0,
     gate: Tensor | None = None,
     with_bias: bool = False,
-) -> Tensor | None:
-    from lsic_prvs_ops.conv.triton_pack import pack_kernel
+) -> tuple[Tensor, Tensor | None]:
+    from lsic_prvs_ops.conv.triton_pack import join_kernel
 
-    batch, channels, height, width = source.shape
-    source, source_layout = dense(checked(source, source.shape, target.device, (target.dtype,)))
-    factor_layout = activated_layout = ONE_PLANE
-    if factor is None or is_plane(factor):
-        factor = plane_for(factor, source)
-    else:
-        factor, factor_layout = dense(checked(factor, source.shape, source.device, DTYPE_CODES))
+    first = parts[0].image
+    shape = (batch, aligned(end_of(parts)), *first.shape[2:])
+    is_plain = parts[0].factor_layout.value == ABSENT and activated is None
+    is_ready = is_plain and first.shape == shape and not _is_planar(parts)
+    if is_ready and not with_bias:
+        return first, None
+    joined = first if is_ready else empty_joined(first, shape)
+    activated_layout = CHANNELS_LAST
     if activated is not None:
-        activated, activated_layout = dense(checked(activated, source.shape, source.device, (source.dtype,)))
-    block_channels = block_for(written_channels, 64)
-    block_pixels = _TILE_ELEMENTS // block_channels
-    grid = (ceil_div(height * width, block_pixels), ceil_div(written_channels, block_channels), batch)
-    sums = source.new_empty((batch * grid[0], channels), dtype=torch.float32) if with_bias else None
+        activated, activated_layout = _laid_out(checked(activated, first.shape, first.device, (first.dtype,)))
+    samples, area, blocks, tile = _tiling(joined.shape, _is_planar(parts) or activated_layout == PLANAR)
+    shares, share_length, sums = ceil_div(area, tile["BLOCK_PIXELS"]), tile["BLOCK_PIXELS"], None
+    if with_bias:
+        shares, share_length = split_pixels(area, share_length, blocks * samples, waves=2)
+        sums = first.new_empty((1, samples * shares, first.shape[1]), dtype=torch.float32)
     launch(
-        pack_kernel, grid, source.device,
-        target, source, factor, activated, plane_for(gate, source) if with_bias else None, sums, slope, height * width,
-        CHANNELS=channels, WRITTEN_CHANNELS=written_channels, TARGET_CHANNELS=target.shape[1],
-        FIRST_CHANNEL=first_channel, TARGET_LAYOUT=target_layout, SOURCE_LAYOUT=source_layout,
-        FACTOR_LAYOUT=factor_layout, ACTIVATED_LAYOUT=activated_layout,
-        BLOCK_PIXELS=block_pixels, BLOCK_CHANNELS=block_channels,
+        join_kernel, (blocks * shares, samples), first.device,
+        None if is_ready else joined, parts, activated, slope,
+        plane_for(gate, first) if with_bias else None, sums, area, first.numel() // first.shape[1], share_length,
+        ACTIVATED_LAYOUT=activated_layout, **tile,
     )  # fmt: skip
-    return None if sums is None else sums.sum(0).to(source.dtype)
+    if sums is None:
+        return joined, None
+    bias = first.new_empty(first.shape[1])
+    add_shares([bias], [sums], are_short=True)
+    return joined, bias
+
+
+def split(joined: Tensor, parts: Parts, epilogue: Epilogue) -> None:
+    """Fills the parts, which may have a smaller batch. One may be the joined image itself."""
+    from lsic_prvs_ops.conv.triton_pack import split_kernel
+
+    samples, area, blocks, tile = _tiling((len(parts[0].image), *joined.shape[1:]), _is_planar(parts))
+    launch(
+        split_kernel, (blocks * ceil_div(area, tile["BLOCK_PIXELS"]), samples), joined.device,
+        joined, parts, *epilogue, area, **tile,
+    )  # fmt: skip

@@ -14,7 +14,7 @@ from lsic_prvs_ops.runtime.routes import Refusal
 from lsic_prvs_ops.runtime.tensors import format_of
 
 # How a (batch, channels, pixels) tensor is stored. Kernels take these as constants.
-CHANNELS_LAST, PLANAR, ONE_PLANE = 0, 1, 2
+CHANNELS_LAST, PLANAR, ONE_PLANE, ABSENT = 0, 1, 2, 3
 
 # A sum is divided among about this many programs. Being fixed, it gives the same bits on every card.
 PROGRAMS_WANTED = 264
@@ -76,20 +76,23 @@ def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
 
 
-def split_pixels(pixels: int, block: int, other_programs: int, fewest_blocks: int = 1) -> tuple[int, int]:
+def split_pixels(
+    pixels: int, block: int, other_programs: int, fewest_blocks: int = 1, waves: int = 1
+) -> tuple[int, int]:
     """Divides a sum over pixels among programs: how many shares, and how many pixels each has."""
     blocks = ceil_div(pixels, block)
-    length = block * max(fewest_blocks, ceil_div(blocks, max(1, PROGRAMS_WANTED // other_programs)))
+    length = block * max(fewest_blocks, ceil_div(blocks, max(1, waves * PROGRAMS_WANTED // other_programs)))
     return ceil_div(pixels, length), length
 
 
-def add_shares(totals: Sequence[Tensor], sums: Sequence[Tensor]) -> None:
+def add_shares(totals: Sequence[Tensor], sums: Sequence[Tensor], are_short: bool = False) -> None:
     """Fills dense totals, of any type, from float32 (batch, shares, ...) sums that all have one shape."""
     from lsic_prvs_ops.runtime.triton_sums import add_shares_kernel
 
     batch, shares = sums[0].shape[:2]
     length = sums[0].numel() // (batch * shares)
+    tile = {"BLOCK_SHARES": 256, "BLOCK": 16} if are_short else SHARES_TILE
     launch(
-        add_shares_kernel, (ceil_div(length, SHARES_TILE["BLOCK"]), batch), sums[0].device,
-        tuple(totals), tuple(sums), shares, length, MULTIPLE=math.gcd(length, 4), **SHARES_TILE,
+        add_shares_kernel, (ceil_div(length, tile["BLOCK"]), batch), sums[0].device,
+        tuple(totals), tuple(sums), shares, length, MULTIPLE=math.gcd(length, 4), **tile,
     )  # fmt: skip

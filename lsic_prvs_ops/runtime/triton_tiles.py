@@ -1,4 +1,4 @@
-"""Triton helpers that address a (pixels, channels) tile of an image in any layout."""
+"""Triton helpers that address a (pixels, channels) tile of an image in either layout."""
 
 import triton
 import triton.language as tl
@@ -6,7 +6,8 @@ import triton.language as tl
 from lsic_prvs_ops.runtime import triton_launch
 
 CHANNELS_LAST = tl.constexpr(triton_launch.CHANNELS_LAST)
-PLANAR = tl.constexpr(triton_launch.PLANAR)
+ONE_PLANE = tl.constexpr(triton_launch.ONE_PLANE)
+ABSENT = tl.constexpr(triton_launch.ABSENT)
 
 
 @triton.jit
@@ -21,10 +22,8 @@ def tile_offsets(
     first = sample.to(tl.int64) * area
     if LAYOUT == CHANNELS_LAST:
         offsets = (first + pixel) * CHANNELS + channel
-    elif LAYOUT == PLANAR:
-        offsets = first * CHANNELS + channel.to(tl.int64) * area + pixel
     else:
-        offsets = first + pixel + channel * 0
+        offsets = first * CHANNELS + channel.to(tl.int64) * area + pixel
     return offsets
 
 

@@ -68,7 +68,7 @@ def compile_for(chip, kernel, constants, packed):
     faults = {
         "spills": spilled > 0,
         "too much shared memory": compiled.metadata.shared > SHARED_BYTES[chip],
-        "no tensor cores": name != "pack_kernel" and not TENSOR_CORES.search(ptx),
+        "no tensor cores": "PRECISION" in constants and not TENSOR_CORES.search(ptx),
         "no pipelined 16-byte loads": name == "weight_gradient_kernel" and is_half and not WIDE_ASYNC_LOAD.search(ptx),
     }
     if name == "convolve_kernel" and constants["TAPS_X"] > 1 and is_half:

@@ -41,10 +41,7 @@ def grid_on_host(tmp_path_factory):
 
 
 def check_library_route(drawn, dtype, layout):
-    name = "partial_conv_transpose2d" if "output_padding" in drawn.settings else "partial_conv2d"
-    assert_matches_reference(
-        Route("library"), lambda m, *t: getattr(m, name)(*t, **drawn.settings), drawn.tensors(), dtype, layout
-    )
+    assert_matches_reference(Route("library"), drawn.call, drawn.tensors(), dtype, layout)
 
 
 problems = st.booleans().flatmap(lambda transposed: convolutions(Route("library"), transposed))

@@ -23,7 +23,17 @@ def compile_ahead(*flags):
 
 def test_every_kernel_compiles_without_faults():
     results = [json.loads(line) for line in compile_ahead("--chips", "80", "90").splitlines()]
-    kernels = {"convolve", "weight_gradient", "pack", "attend", "attend_backward", "gram", "mix_channels"}
+    kernels = {"convolve", "weight_gradient", "join", "split", "attend", "attend_backward", "gram", "mix_channels"}
+    kernels |= {
+        "distance",
+        "add_shares",
+        "moments",
+        "normalise",
+        "gradient_sums",
+        "normalise_backward",
+        "pool",
+        "spread",
+    }
     assert {(one["kernel"], one["chip"]) for one in results} == {
         (f"{name}_kernel", chip) for name in kernels for chip in (80, 90)
     }

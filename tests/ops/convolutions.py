@@ -21,6 +21,10 @@ class Drawn(NamedTuple):
     needs: list  # Which of the weight and the inputs need gradients.
     settings: dict
 
+    def call(self, module, *tensors):
+        name = "partial_conv_transpose2d" if "output_padding" in self.settings else "partial_conv2d"
+        return getattr(module, name)(*tensors, **self.settings)
+
     def tensors(self):
         torch.manual_seed(0)
         groups, transposed = self.settings.get("groups", 1), "output_padding" in self.settings
@@ -55,7 +59,7 @@ def convolutions(draw, route, transposed=False):
 
     groups = 1 if route.is_fused else draw(st.sampled_from([1, 1, 2, 3]))
     kernel, stride = pair(st.sampled_from([3, 3, 1, 2, 4, 5] + [7] * (not route.is_triton))), pair(st.integers(1, 3))
-    can_dilate = not route.is_fused or (route.is_triton and stride == (1, 1))
+    can_dilate = not route.is_fused or route.is_triton
     dilation = pair(st.integers(1, 2)) if can_dilate else (1, 1)
     spans = [step * (taps - 1) + 1 for step, taps in zip(dilation, kernel, strict=True)]
     padding = tuple(draw(st.integers(0, (span - 1) // 2 if transposed else span)) for span in spans)

@@ -9,10 +9,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import lsic_prvs_ops as ops
-from lsic_prvs_ops.conv import cpu_costs
+from lsic_prvs_ops.conv import cpu_costs, cuda_products
 from lsic_prvs_ops.runtime.extensions import cpu_extension
 from tests.ops.convolutions import Drawn, convolutions
-from tests.routes import NEEDS_GPU, Route, assert_matches_reference, dtypes, every_route, laid_out, layouts, random_mask
+from tests.routes import (
+    NEEDS_GPU,
+    Route,
+    assert_matches_reference,
+    dtypes,
+    every_route,
+    every_triton_route,
+    laid_out,
+    layouts,
+    random_mask,
+)
 
 
 @every_route
@@ -116,6 +126,20 @@ def test_each_transform_under_each_schedule(points, taps, threads, monkeypatch):
         )
 
 
+@every_triton_route
+@pytest.mark.parametrize("in_triton", [False, True], ids=["torch's products", "our products"])
+def test_each_gpu_product_on_shapes_that_would_go_to_the_other(route, in_triton, monkeypatch):
+    for limit in ("_MOST_FOR_IMAGE", "_MOST_FOR_WEIGHT"):
+        monkeypatch.setattr(cuda_products, limit, float("inf") if in_triton else 0)
+
+    @route.examples()
+    @given(st.booleans().flatmap(lambda transposed: convolutions(route, transposed)), dtypes, layouts)
+    def check(drawn, dtype, layout):
+        assert_matches_reference(route, drawn.call, drawn.tensors(), dtype, layout)
+
+    check()
+
+
 @pytest.mark.parametrize("kernel", ["direct", "winograd"])
 @pytest.mark.parametrize("instruction_set", cpu_extension().instruction_sets())
 def test_each_cpu_kernel_on_shapes_that_would_go_to_the_other(kernel, instruction_set, monkeypatch):
@@ -128,10 +152,7 @@ def test_each_cpu_kernel_on_shapes_that_would_go_to_the_other(kernel, instructio
 
     @given(st.booleans().flatmap(lambda transposed: convolutions(route, transposed)), layouts)
     def check(drawn, layout):
-        name = "partial_conv_transpose2d" if "output_padding" in drawn.settings else "partial_conv2d"
-        assert_matches_reference(
-            route, lambda m, *t: getattr(m, name)(*t, **drawn.settings), drawn.tensors(), layout=layout
-        )
+        assert_matches_reference(route, drawn.call, drawn.tensors(), layout=layout)
 
     check()
 
