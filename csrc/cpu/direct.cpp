@@ -50,12 +50,15 @@ struct Layout : Convolution {
   Index ring_stride() const { return pointwise ? 0 : skewed(ring_pixels * channels + kLanes); }
   Index patch_stride() const { return skewed(patch + kLanes); }
 
-  // Calls visit(a tap's (channels, filters) weights, their first row in a (patch, filters) matrix).
+  // Calls visit(a slice of the weight as a (patch, filters) matrix, its rows there).
   template <class Visit>
-  void for_each_tap(const Visit& visit) const {
+  void for_each_slice(const Visit& visit) const {
+    const Index step = weight.stride[channels > 1 ? 1 : 3];
+    if ((weight.size[3] == 1 || weight.stride[3] == channels * step) && (taps_y == 1 || weight.stride[2] == run * step))
+      return visit(Matrix{weight.floats(), step, weight.stride[0]}, Range{0, patch});
     for (Index y = 0; y < taps_y; ++y)
       for (Index x = 0; x < weight.size[3]; ++x)
-        visit(Matrix{weight.floats(0, 0, y, x), weight.stride[1], weight.stride[0]}, y * run + x * channels);
+        visit(Matrix{weight.floats(0, 0, y, x), step, weight.stride[0]}, Range{y * run + x * channels, channels});
   }
 };
 
@@ -229,11 +232,11 @@ void convolve_directly(const Convolution& given, Unknown unknown, int threads) {
   const auto weights = [&](Index share) { return Matrix{matrices[sums ? share : 0], skewed(columns)}; };
   if (!sums) {
     clear_padding(weights(0), rows, columns);
-    layout.for_each_tap([&](Matrix tap, Index row) {
+    layout.for_each_slice([&](Matrix slice, Range own) {
       if (transposed)
-        copy(weights(0).from(0, row), tap.transposed(), layout.filters, layout.channels);
+        copy(weights(0).from(0, own.first), slice.transposed(), layout.filters, own.count);
       else
-        copy(weights(0).from(row, 0), tap, layout.channels, layout.filters);
+        copy(weights(0).from(own.first, 0), slice, own.count, layout.filters);
     });
   }
 
@@ -248,7 +251,8 @@ void convolve_directly(const Convolution& given, Unknown unknown, int threads) {
 
   if (sums) {
     for (Index share = 1; share < shares; ++share) add(weights(0), weights(share), rows, columns);
-    layout.for_each_tap([&](Matrix tap, Index row) { copy(tap, weights(0).from(row, 0), layout.channels, columns); });
+    layout.for_each_slice(
+        [&](Matrix slice, Range own) { copy(slice, weights(0).from(own.first, 0), own.count, columns); });
   }
 }
 

@@ -3,9 +3,8 @@
 namespace lsic::LSIC_ISA {
 
 Kernels kernels() {
-  return {rescale, bias_gradient, window_count, winograd,   convolve_directly,   mask_changes,
-          attend,  gram,          mix_channels, batch_norm, batch_norm_backward, pool,
-          spread};
+  return {rescale, bias_gradient, window_count, winograd,   convolve_directly,   sum_pixels, mask_changes,
+          attend,  gram,          mix_channels, batch_norm, batch_norm_backward, pool,       spread};
 }
 
 }  // namespace lsic::LSIC_ISA

@@ -78,6 +78,7 @@ struct Kernels {
   // Computes one of the convolution's three tensors from the other two. False if there is no such transform.
   bool (*winograd)(const Convolution&, Unknown, int threads);
   void (*convolve_directly)(const Convolution&, Unknown, int threads);
+  void (*sum_pixels)(const Tensor& totals, const Image&, int threads);
   // Sets zeroed (batch, shares, channels) to 1 where a (batch, channels, pixels) mask differs from the channel before.
   void (*mask_changes)(const Tensor& changes, const Tensor& mask, int threads);
   void (*attend)(const Attention&, int threads);
@@ -107,6 +108,7 @@ void bias_gradient(const BiasGradient&, int threads);
 void window_count(const WindowCount&, int threads);
 bool winograd(const Convolution&, Unknown, int threads);
 void convolve_directly(const Convolution&, Unknown, int threads);
+void sum_pixels(const Tensor& totals, const Image&, int threads);
 void mask_changes(const Tensor& changes, const Tensor& mask, int threads);
 void attend(const Attention&, int threads);
 void gram(const Tensor& gram, const Tensor& features, float scale, Index shares, int threads);

@@ -95,6 +95,13 @@ PYBIND11_MODULE(_cpu, module) {
   bind_passes<OnThreads>(module);
   module.def("convolve", convolve, WithoutGil());
   module.def(
+      "sum_pixels",
+      [](Tensor totals, const ImageArgument& image, int threads) {
+        const std::vector<Part> parts = parts_of(image);
+        kernels().sum_pixels(totals, {parts.data(), static_cast<Index>(parts.size()), image.second}, threads);
+      },
+      WithoutGil());
+  module.def(
       "mask_changes", [](Tensor changes, Tensor mask, int threads) { kernels().mask_changes(changes, mask, threads); },
       WithoutGil());
   module.def(

@@ -5,16 +5,17 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from lsic_prvs_ops.conv import cpu_costs, passes
+from lsic_prvs_ops.conv import cpu_costs
 from lsic_prvs_ops.conv.cpu_costs import Plan, Unknown
+from lsic_prvs_ops.conv.geometry import Geometry
 from lsic_prvs_ops.conv.problem import Convolution, Gradients, Needs
-from lsic_prvs_ops.runtime.extensions import cpu_extension
+from lsic_prvs_ops.runtime.extensions import cpu_extension, threads_for
 from lsic_prvs_ops.runtime.pointers import CPU, Pointer, pointer
 from lsic_prvs_ops.runtime.routes import Refusal
 from lsic_prvs_ops.runtime.tensors import empty_like, format_of
 
 # Each part's values, factor and activation's output, and the activation's slope.
-_Image = tuple[list[tuple[Pointer | None, ...]], float]
+_Image = tuple[Sequence[tuple[Pointer | None, ...]], float]
 
 
 def declines(problem: Convolution) -> Refusal | None:
@@ -35,73 +36,72 @@ def declines(problem: Convolution) -> Refusal | None:
 
 def _plan(problem: Convolution, weight: Tensor) -> Plan:
     geometry, scale, limit = problem.geometry, problem.scale, problem.scale_limit
-    sizes = (problem.inputs[0].shape[2:], problem.output_shape[2:])
     # Dividing by a nearly empty window would magnify the rounding error of a Winograd tile.
     is_delicate = limit > 0 and scale is not None and scale.numel() > 0 and bool(scale.max() > limit)
-    fine, coarse = sizes[::-1] if geometry.transposed else sizes
-    stride, padding = tuple(geometry.stride), tuple(geometry.padding)
-    return cpu_costs.plan(weight.shape, stride, padding, problem.output_shape[0], fine, coarse, is_delicate)
+    shapes = (problem.inputs[0].shape, problem.output_shape)
+    fine, coarse = shapes[::-1] if geometry.transposed else shapes
+    return cpu_costs.plan(weight.shape, tuple(geometry.stride), tuple(geometry.padding), fine, coarse, is_delicate)
 
 
 def forward(problem: Convolution) -> Tensor:
     dtype, problem, shape = problem.weight.dtype, _in_float32(problem), problem.output_shape
     output = problem.empty_output()
     inputs = _image(problem.inputs, problem.masks, problem.inputs[0].shape)
-    outputs = _image([output], [problem.scale], shape, None, problem.slope)
-    bias, gate = pointer(problem.bias, shape[1:2], CPU), pointer(problem.gate, (shape[0], 1, *shape[2:]), CPU)
+    outputs = [(pointer(output, shape, CPU), pointer(problem.scale, shape, CPU), None)], problem.slope
+    bias, gate = pointer(problem.bias, shape[1:2], CPU), pointer(problem.gate, shape, CPU)
     unknown = Unknown.FINE if problem.geometry.transposed else Unknown.COARSE
-    _solve(unknown, problem, inputs, outputs, problem.weight, bias, gate)
+    _solve(unknown, _plan(problem, problem.weight), problem.geometry, inputs, outputs, problem.weight, bias, gate)
     return _cast(output, dtype)
 
 
 def backward(problem: Convolution, gradient: Tensor, activated: Tensor | None, needs: Needs) -> Gradients:
-    bias = passes.bias_gradient(gradient, problem.gate, activated, problem.slope) if needs.bias else None
-    dtype, problem = problem.weight.dtype, _in_float32(problem)
-    shape, gradient = problem.inputs[0].shape, _cast(gradient, torch.float32)
-    outputs = _image([gradient], [problem.scale], problem.output_shape, _float(activated), problem.slope)
+    dtype, problem, shape = problem.weight.dtype, _in_float32(problem), problem.output_shape
+    geometry, in_shape, plan = problem.geometry, problem.inputs[0].shape, _plan(problem, problem.weight)
+    values, signs = pointer(_cast(gradient, torch.float32), shape, CPU), pointer(_float(activated), shape, CPU)
+    outputs = [(values, pointer(problem.scale, shape, CPU), signs)], problem.slope
     inputs: list[Tensor | None] = [None] * len(problem.inputs)
-    if any(needs.inputs):
-        # Channels before the first wanted input and after the last are not computed.
-        wanted = [index for index, need in enumerate(needs.inputs) if need]
-        span, widths = slice(wanted[0], wanted[-1] + 1), problem.widths()
-        results = [empty_like(part) for part in problem.inputs[span]]
-        weights = problem.weight_for(sum(widths[: span.start]), sum(widths[span]))
-        unknown = Unknown.COARSE if problem.geometry.transposed else Unknown.FINE
-        _solve(unknown, problem, _image(results, problem.masks[span], shape), outputs, weights)
-        for index in wanted:
-            inputs[index] = _cast(results[index - span.start], dtype)
-    weight = None
+    weight = bias = None
+    if needs.bias:
+        bias = gradient.new_empty(shape[1], dtype=torch.float32)
+        gated = [(values, pointer(problem.gate, shape, CPU), signs)], problem.slope
+        cpu_extension().sum_pixels(pointer(bias, shape[1:2], CPU), gated, threads_for(gradient.numel()))
+        bias = _cast(bias, dtype)
     if needs.weight:
         weight = empty_like(problem.weight)
-        _solve(Unknown.WEIGHT, problem, _image(problem.inputs, problem.masks, shape), outputs, weight)
+        _solve(Unknown.WEIGHT, plan, geometry, _image(problem.inputs, problem.masks, in_shape), outputs, weight)
         weight = _cast(weight, dtype)
+    if any(needs.inputs):
+        first, end, weights = 0, len(inputs), problem.weight
+        if not all(needs.inputs):  # Channels before the first wanted input and after the last are not computed.
+            first, end, widths = needs.inputs.index(True), end - needs.inputs[::-1].index(True), problem.widths()
+            weights = problem.weight_for(sum(widths[:first]), sum(widths[first:end]))
+            plan = _plan(problem, weights)
+        results = [empty_like(part) for part in problem.inputs[first:end]]
+        unknown = Unknown.COARSE if geometry.transposed else Unknown.FINE
+        _solve(unknown, plan, geometry, _image(results, problem.masks[first:end], in_shape), outputs, weights)
+        for index, result in enumerate(results, first):
+            inputs[index] = _cast(result, dtype) if needs.inputs[index] else None
     return Gradients(inputs, weight, bias)
 
 
-def _image(
-    parts: Sequence[Tensor],
-    factors: Sequence[Tensor | None],
-    shape: Sequence[int],
-    activated: Tensor | None = None,
-    slope: float = 1.0,
-) -> _Image:
-    described: list[tuple[Pointer | None, ...]] = []
-    for part, factor in zip(parts, factors, strict=True):
+def _image(parts: Sequence[Tensor], masks: Sequence[Tensor | None], shape: Sequence[int]) -> _Image:
+    described = []
+    for part, mask in zip(parts, masks, strict=True):
         own = (shape[0], part.shape[1], shape[2], shape[3])
-        described.append((pointer(part, own, CPU), pointer(factor, own, CPU), pointer(activated, own, CPU)))
-    return described, slope
+        described.append((pointer(part, own, CPU), pointer(mask, own, CPU), None))
+    return described, 1.0
 
 
 def _solve(
     unknown: Unknown,
-    problem: Convolution,
+    plan: Plan,
+    geometry: Geometry,
     inputs: _Image,
     outputs: _Image,
     weight: Tensor,
     bias: Pointer | None = None,
     gate: Pointer | None = None,
 ) -> None:
-    geometry, plan = problem.geometry, _plan(problem, weight)
     fine, coarse = (outputs, inputs) if geometry.transposed else (inputs, outputs)
     cpu_extension().convolve(
         unknown, fine, coarse, pointer(weight, weight.shape, CPU), bias, gate, geometry.stride, geometry.padding,
@@ -122,11 +122,17 @@ def _float(tensor: Tensor | None) -> Tensor | None:
 
 def _in_float32(problem: Convolution) -> Convolution:
     """Rounding Winograd's operands to half precision would lose ten times what a direct convolution does."""
-    weight = _cast(problem.weight, torch.float32)
+    weight, bias = problem.weight, problem.bias
+    is_ready = weight.is_contiguous() or weight.is_contiguous(memory_format=torch.channels_last)
+    for tensor in (weight, *problem.masks):
+        is_ready = is_ready and (tensor is None or tensor.dtype == torch.float32)
+    if is_ready and (bias is None or bias.is_contiguous()):
+        return problem
+    weight = _cast(weight, torch.float32)
     return Convolution(
         [_cast(part, torch.float32) for part in problem.inputs],
         [_float(mask) for mask in problem.masks],
         weight.contiguous(memory_format=format_of(weight)),
-        None if problem.bias is None else _cast(problem.bias, torch.float32).contiguous(),
+        None if bias is None else _cast(bias, torch.float32).contiguous(),
         *problem[4:],
     )

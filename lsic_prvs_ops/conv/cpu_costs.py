@@ -15,7 +15,6 @@ LARGEST_STRIDE = 4
 
 # Eight points round most, and renormalisation magnifies that along a border, which is most of a small map.
 _SMALLEST_GRID_FOR_EIGHT_POINTS = 12
-_WORK_FOR_THREADS = 500_000  # Fewer multiplications take less time than waking a thread does.
 _LANES = 8
 
 
@@ -43,7 +42,7 @@ class _Shape(NamedTuple):
 
 
 class _Work(NamedTuple):
-    """What a kernel does, or what one of each costs, in multiplications."""
+    """What a kernel does, or what one of each costs."""
 
     products: float
     fine_values: float
@@ -55,10 +54,11 @@ class _Work(NamedTuple):
         return sum(amount * price for amount, price in zip(self, prices, strict=True))
 
 
-# Least-squares fits to timings of random layers on one AVX2 processor, for each unknown.
-_WINOGRAD_PRICES = (_Work(1, 14, 14, 8, 1e6),) * 3
-_DIRECT_PRICES = (_Work(1, 8, 20, 30, 1e5),) * 3
-_TORCH_PRICES = _Work(3.5, 100, 100, 100, 1e7)  # For all three, with the passes around them.
+# Least-squares fits to the times of 830 random layers on two AVX2 cores, in picoseconds for one unknown.
+_WINOGRAD_PRICES = _Work(13, 285, 230, 145, 6e7)
+_DIRECT_PRICES = _Work(11.5, 173, 200, 800, 5e7)
+_TORCH_PRICES = _Work(14, 1300, 760, 780, 1.6e8)  # With the passes around it.
+_WORTH_THREADS = 6.5e7  # A shorter call is over before a thread wakes.
 
 
 def _in_lanes(channels: int) -> int:
@@ -98,18 +98,23 @@ def _direct_work(shape: _Shape, unknown: Unknown) -> _Work:
 def _torch_work(shape: _Shape) -> _Work:
     coarse, fine, *kernel_size = shape.weight
     pixels, pairs = shape.batch * math.prod(shape.coarse), math.prod(kernel_size) * _in_lanes(fine) * _in_lanes(coarse)
-    return _Work(pixels * pairs, shape.batch * math.prod(shape.fine) * fine, pixels * coarse, pairs)
+    # It skips the taps that fall on padding.
+    inside = math.prod(
+        max(0.25, 1 - (taps // 2) ** 2 / (taps * size)) for taps, size in zip(kernel_size, shape.fine, strict=True)
+    )
+    return _Work(inside * pixels * pairs, shape.batch * math.prod(shape.fine) * fine, pixels * coarse, pairs)
 
 
 @functools.lru_cache(4096)
-def plan(weight: Size, stride: Size, padding: Size, batch: int, fine: Size, coarse: Size, only_direct: bool) -> Plan:
-    shape, cheapest = _Shape(weight, stride, padding, batch, fine, coarse), []
+def plan(weight: Size, stride: Size, padding: Size, fine: Size, coarse: Size, only_direct: bool) -> Plan:
+    """From the shapes of the weight and of the two images."""
+    shape, cheapest = _Shape(weight, stride, padding, fine[0], fine[2:], coarse[2:]), []
     for unknown in Unknown:
-        options = [(_direct_work(shape, unknown).priced(_DIRECT_PRICES[unknown]), DIRECT)]
+        options = [(_direct_work(shape, unknown).priced(_DIRECT_PRICES), DIRECT)]
         for transform in [] if only_direct else _transforms_for(shape):
-            options.append((_winograd_work(shape, unknown, transform).priced(_WINOGRAD_PRICES[unknown]), transform))
+            options.append((_winograd_work(shape, unknown, transform).priced(_WINOGRAD_PRICES), transform))
         cheapest.append(min(options))
     costs, transforms = zip(*cheapest, strict=True)
     # Torch's strided 1×1 convolution can crash or hang on AVX2 with a few channels, stored channels-last.
-    beats_torch = math.prod(weight[2:]) == 1 or sum(costs) < _torch_work(shape).priced(_TORCH_PRICES)
-    return Plan(transforms, beats_torch, max(costs) < _WORK_FOR_THREADS)
+    beats_torch = math.prod(weight[2:]) == 1 or sum(costs) / len(costs) < _torch_work(shape).priced(_TORCH_PRICES)
+    return Plan(transforms, beats_torch, max(costs) < _WORTH_THREADS)

@@ -1,6 +1,6 @@
 """The engine's custom ops and the autograd Function over them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
@@ -34,9 +34,10 @@ def convolve(problem: Convolution, route: str) -> Tensor:
             break
     if not custom_ops.is_eager(*problem.inputs, *problem.masks, *problem[2:6]):
         return convolve_op.dispatch(route, *_arguments(problem))
+    backend = _backend(route, problem)
     if custom_ops.needs_graph(problem.weight, problem.bias, *problem.inputs):
-        return ConvolveFunction.apply(_launch_forward, route, problem, problem.weight, problem.bias, *problem.inputs)
-    return _launch_forward(route, problem)
+        return ConvolveFunction.apply(backend, route, problem, problem.weight, problem.bias, *problem.inputs)
+    return _launch_forward(backend, problem)
 
 
 def _with_plain_masks(problem: Convolution) -> Convolution:
@@ -66,16 +67,14 @@ def _backend(route: str, problem: Convolution) -> ModuleType:
     return routes.choose(name, route, problem.weight, problem, _BACKENDS)
 
 
-def _forward(route: str, problem: Convolution) -> Tensor:
-    backend = _backend(route, problem)
+def _forward(backend: ModuleType, problem: Convolution) -> Tensor:
     return backend.forward(problem) if problem.output_shape[0] > 0 else problem.empty_output()
 
 
 def _backward(
-    gradient: Tensor, activated: Tensor | None, needed: Sequence[bool], route: str, problem: Convolution
+    gradient: Tensor, activated: Tensor | None, needed: Sequence[bool], backend: ModuleType, problem: Convolution
 ) -> list[Tensor]:
     """The needed gradients, in the order weight, bias, inputs."""
-    backend = _backend(route, problem)
     custom_ops.check_gradient(gradient, problem.output_shape, problem.weight)
     if len(needed) != 2 + len(problem.inputs):
         raise ValueError("`needed` must have an entry for the weight, the bias and each input.")
@@ -90,28 +89,39 @@ def _empty_gradients(needed: Sequence[bool], problem: Convolution) -> list[Tenso
     return [empty_like(tensor) for tensor, need in zip(tensors, needed, strict=True) if need and tensor is not None]
 
 
+def _choose(route: str, *arguments: Any) -> tuple[ModuleType, Convolution]:
+    problem = _problem(arguments)
+    return _backend(route, problem), problem
+
+
 _launch_forward, _launch_backward = custom_ops.launcher(_forward), custom_ops.launcher(_backward)
 convolve_op = custom_ops.Op(
     f"convolve(str route, {_ARGUMENTS}) -> Tensor",
-    lambda route, *arguments: _forward(route, _problem(arguments)),
+    lambda *arguments: _forward(*_choose(*arguments)),
     lambda _, *arguments: _problem(arguments).empty_output(),
 )
 convolve_backward_op = custom_ops.Op(
     f"convolve_backward(Tensor gradient, Tensor? activated, bool[] needed, str route, {_ARGUMENTS}) -> Tensor[]",
-    lambda gradient, activated, needed, route, *rest: _backward(gradient, activated, needed, route, _problem(rest)),
+    lambda gradient, activated, needed, *rest: _backward(gradient, activated, needed, *_choose(*rest)),
     lambda _, __, needed, ___, *rest: _empty_gradients(needed, _problem(rest)),
 )
 
 
 class ConvolveFunction(torch.autograd.Function):
-    """Takes the problem, and then again its tensors that have gradients, where autograd can see them."""
+    """Takes the problem, and then again its tensors that have gradients, where autograd can see them.
+
+    An eager call brings its backend. Otherwise the ops choose one when they run.
+    """
 
     @staticmethod
     def forward(
-        ctx: Any, run: Callable[..., Tensor], route: str, problem: Convolution, *differentiable: Tensor | None
+        ctx: Any, backend: ModuleType | None, route: str, problem: Convolution, *differentiable: Tensor | None
     ) -> Tensor:
-        output = run(route, problem)
-        ctx.route, ctx.settings = route, problem[6:]
+        if backend is None:
+            output = convolve_op.dispatch_below_autograd(route, *_arguments(problem))
+        else:
+            output = _launch_forward(backend, problem)
+        ctx.backend, ctx.route, ctx.settings = backend, route, problem[6:]
         ctx.save_for_backward(output if problem.slope != 1 else None, *problem[2:6], *problem.inputs, *problem.masks)
         return output
 
@@ -127,20 +137,16 @@ class ConvolveFunction(torch.autograd.Function):
 
             tensors = (problem.weight, problem.bias, *problem.inputs)
             return None, None, None, *custom_ops.reference_gradients(formula, tensors, needed, gradient)
-        if custom_ops.is_eager(gradient, *saved):
-            found = iter(_launch_backward(gradient, activated, needed, ctx.route, problem))
+        if ctx.backend is not None and custom_ops.is_eager(gradient, *saved):
+            found = iter(_launch_backward(gradient, activated, needed, ctx.backend, problem))
         else:
             found = iter(convolve_backward_op.dispatch(gradient, activated, needed, ctx.route, *_arguments(problem)))
         return None, None, None, *[next(found) if need else None for need in needed]
 
 
-def _dispatch_forward(route: str, problem: Convolution) -> Tensor:
-    return convolve_op.dispatch_below_autograd(route, *_arguments(problem))
-
-
 def _apply(route: str, *arguments: Any) -> Tensor:
     problem = _problem(arguments)
-    return ConvolveFunction.apply(_dispatch_forward, route, problem, problem.weight, problem.bias, *problem.inputs)
+    return ConvolveFunction.apply(None, route, problem, problem.weight, problem.bias, *problem.inputs)
 
 
 convolve_op.differentiate_with(_apply)

@@ -78,6 +78,20 @@ def test_structure_generators_that_learn(variant, learning):
     assert sum(bool(gradient.any()) for gradient in gradients) == learning
 
 
+def test_structure_generators_with_no_hole_train_as_on_the_reference_route():
+    states, inputs = [], example(batch=2)
+    for route in ("auto", "reference"):
+        torch.manual_seed(0)
+        model = PRVS("official").to(memory_format=torch.channels_last)
+        with ops.use_route(route):
+            output = model(*inputs)
+        (output.image.mean() + output.edges[1].mean()).backward()
+        structure = model.dec_1.structure
+        assert not any(weight.grad.any() for weight in structure.parameters())
+        states.append([*output.edges, *structure.buffers()])
+    torch.testing.assert_close(*states, rtol=1e-3, atol=1e-3)
+
+
 @pytest.mark.parametrize(
     ("ablation", "modules"), [("baseline", (False, False)), ("pd", (True, False)), ("pd+vsr", (True, True))]
 )

@@ -143,7 +143,7 @@ def test_each_gpu_product_on_shapes_that_would_go_to_the_other(route, in_triton,
 @pytest.mark.parametrize("kernel", ["direct", "winograd"])
 @pytest.mark.parametrize("instruction_set", cpu_extension().instruction_sets())
 def test_each_cpu_kernel_on_shapes_that_would_go_to_the_other(kernel, instruction_set, monkeypatch):
-    route, free = Route("fused", "cpu", instruction_set), [cpu_costs._Work(0, 0, 0, 0, 0)] * 3
+    route, free = Route("fused", "cpu", instruction_set), cpu_costs._Work(0, 0, 0, 0, 0)
     monkeypatch.setattr(cpu_costs, f"_{kernel.upper()}_PRICES", free)
     monkeypatch.setattr(
         cpu_costs, "plan", lambda *shape, plan=cpu_costs.plan.__wrapped__: plan(*shape)._replace(is_tiny=False)
@@ -157,12 +157,27 @@ def test_each_cpu_kernel_on_shapes_that_would_go_to_the_other(kernel, instructio
     check()
 
 
+@pytest.mark.parametrize("hole", [slice(3, 29), slice(None)], ids=["large hole", "nothing valid"])
+@pytest.mark.parametrize("settings", [{"stride": 1}, {"stride": 2}, {"stride": 2, "output_padding": 1}])
+@pytest.mark.parametrize("width", [12, 70])
+def test_tiles_that_lie_in_a_hole(hole, settings, width, monkeypatch):
+    transform = (6, 3) if settings["stride"] == 1 else (4, 2)
+    monkeypatch.setattr(cpu_costs, "plan", lambda *_: cpu_costs.Plan([transform] * 3, True, False))
+    drawn = Drawn(
+        2, [width, 3], width, (33, 41), (3, 3), [("soft", False)] * 2, True, [True] * 3, settings | {"padding": 1}
+    )
+    tensors = drawn.tensors()
+    for shift, mask in enumerate(tensors[1]):
+        mask[:, :, hole, 5 * shift * (hole.start is not None) :] = 0
+    assert_matches_reference(Route("fused"), drawn.call, tensors)
+
+
 @pytest.mark.parametrize(
     ("weight", "side", "transform"),
     [((512, 512, 3, 3), 4, (4, 3)), ((64, 64, 3, 3), 64, (6, 3)), ((64, 2, 7, 7), 64, cpu_costs.DIRECT)],
 )
 def test_small_maps_get_small_tiles_and_few_channels_none(weight, side, transform):
-    plan = cpu_costs.plan(weight, (1, 1), (1, 1), 4, (side, side), (side, side), False)
+    plan = cpu_costs.plan(weight, (1, 1), (1, 1), (4, weight[1], side, side), (4, weight[0], side, side), False)
     assert plan.transforms[cpu_costs.Unknown.COARSE] == transform
 
 

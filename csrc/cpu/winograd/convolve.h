@@ -17,6 +17,12 @@ class Convolve {
       with_stored_weights(plan, threads);
     else
       with_stored_tiles(plan, threads);
+    const Index holes = plan.all_tiles - plan.tiles;
+    const Scratch stages(Tiling::kStageRow, threads);
+    parallel_for(ceil_div(holes, kTilesAtOnce), threads, [&](Index task, int worker) {
+      const Range own = piece_of(holes, kTilesAtOnce, task);
+      Tiling::write_holes(plan, {plan.tiles + own.first, own.count}, stages[worker]);
+    });
   }
 
  private:

@@ -4,9 +4,14 @@
 // meets every stride-th tap of the kernel. Going from coarse to fine reverses the taps.
 #pragma once
 
+#include <algorithm>
+#include <memory>
+
 #include "cpu/kernels.h"
 #include "cpu/matrix.h"
 #include "cpu/parallel.h"
+#include "cpu/rows.h"
+#include "cpu/winograd/holes.h"
 
 namespace lsic::LSIC_ISA {
 
@@ -38,7 +43,9 @@ struct Plan {
   Convolution problem;
   bool reversed;
   Side source, sink;  // For the weight gradient, the sink is read too.
-  Index tiles_down, tiles_across, tiles;
+  Index tile_side, tiles_down, tiles_across;
+  Index tiles, all_tiles;          // The first `tiles` are computed, and the others lie in the sink's holes.
+  std::unique_ptr<Index[]> order;  // Where each tile is in the grid.
 
   Plan(const Convolution& convolution, Unknown unknown) : problem(convolution), reversed(unknown == Unknown::Fine) {
     Side fine{problem.fine, problem.weight.size[1], {}, {}}, coarse{problem.coarse, problem.weight.size[0], {}, {1, 1}};
@@ -56,10 +63,34 @@ struct Plan {
     }
     source = reversed ? coarse : fine;
     sink = reversed ? fine : coarse;
-    const Index tile_side = problem.points - problem.taps + 1;
+    tile_side = problem.points - problem.taps + 1;
     tiles_down = ceil_div(grid[0], tile_side);
     tiles_across = ceil_div(grid[1], tile_side);
-    tiles = fine.image.batch() * tiles_down * tiles_across;
+    all_tiles = fine.image.batch() * tiles_down * tiles_across;
+    sort_tiles();
+  }
+
+  void sort_tiles() {
+    order.reset(new Index[all_tiles]);
+    const bool has_holes = has_planes(sink.image);
+    Index last = all_tiles;
+    tiles = 0;
+    for (Index place = 0; place < all_tiles; ++place) {
+      const Row start = corner(sink, place);
+      // One tile is always computed, so that every sum has a term.
+      const bool skips =
+          has_holes && place > 0 &&
+          is_hole(sink.image, start.sample, {start.y, tile_side * sink.step[0]}, {start.x, tile_side * sink.step[1]});
+      order[skips ? --last : tiles++] = place;
+    }
+    std::reverse(&order[0] + tiles, &order[0] + all_tiles);
+  }
+
+  // The first pixel of the tile at a place in the grid.
+  Row corner(const Side& side, Index place) const {
+    const Index line = place / tiles_across;
+    return {line / tiles_down, side.origin[0] + line % tiles_down * tile_side * side.step[0],
+            side.origin[1] + place % tiles_across * tile_side * side.step[1], side.step[1], 0};
   }
 
   Index kernel_area() const { return problem.weight.size[2] * problem.weight.size[3]; }

@@ -21,11 +21,13 @@ struct Tiles {
   static void for_each_strip(const Plan& plan, const Side& side, const Segment& segment, Range tiles,
                              const Visit& visit) {
     for (Index tile = tiles.first; tile < tiles.end();) {
-      const Index across = tile % plan.tiles_across, line = tile / plan.tiles_across;
-      const Index count = lesser(kStrip, lesser(plan.tiles_across - across, tiles.end() - tile));
-      const Index y = side.origin[0] + line % plan.tiles_down * kSide * side.step[0] + segment.phase[0];
-      const Index x = side.origin[1] + across * kSide * side.step[1] + segment.phase[1];
-      visit(Row{line / plan.tiles_down, y, x, side.step[1], 0}, Range{tile - tiles.first, count});
+      const Index place = plan.order[tile];
+      const Index most = lesser(kStrip, lesser(plan.tiles_across - place % plan.tiles_across, tiles.end() - tile));
+      Index count = 1;
+      while (count < most && plan.order[tile + count] == place + count) ++count;
+      Row row = plan.corner(side, place);
+      row.y += segment.phase[0], row.x += segment.phase[1];
+      visit(row, Range{tile - tiles.first, count});
       tile += count;
     }
   }
@@ -88,6 +90,19 @@ struct Tiles {
         write_row(plan.sink.image, plan.problem.bias, plan.problem.gate, {stage + y * kStageRow, kBlock}, row,
                   segment.channels);
     });
+  }
+
+  // The sink's factor is 0 there, so this writes the bias alone.
+  static void write_holes(const Plan& plan, Range tiles, float* stage) {
+    clear({stage, kBlock}, kLongestRow, kBlock);
+    for (Index index = 0; index < plan.sink.segments(); ++index) {
+      const Segment segment = plan.sink.segment(index);
+      for_each_strip(plan, plan.sink, segment, tiles, [&](Row row, Range strip) {
+        row.count = strip.count * kSide;
+        for (int y = 0; y < kSide; ++y, row.y += plan.sink.step[0])
+          write_row(plan.sink.image, plan.problem.bias, plan.problem.gate, {stage, kBlock}, row, segment.channels);
+      });
+    }
   }
 };
 
