@@ -10,8 +10,10 @@ from torch import Tensor
 from lsic_prvs_ops import functional, reference
 from lsic_prvs_ops.batch_norm.function import normalise
 from lsic_prvs_ops.batch_norm.problem import Norm
+from lsic_prvs_ops.diagonals.function import sum_diagonals
 from lsic_prvs_ops.pooling.function import convolve_and_pool
 from lsic_prvs_ops.runtime.routes import use_route
+from lsic_prvs_ops.runtime.tensors import accumulation_dtype
 
 Draw = Callable[..., Tensor]
 
@@ -64,8 +66,13 @@ def _pooling(_: ModuleType, draw: Draw) -> list[Tensor]:
     return [convolve_and_pool(image.contiguous(memory_format=torch.channels_last), weight, bias, padding=0)]
 
 
+def _diagonals(_: ModuleType, draw: Draw) -> list[Tensor]:
+    scores = draw(2, 35, 35)
+    return [sum_diagonals(scores.to(accumulation_dtype(scores.dtype)), (5, 7))]
+
+
 OPERATORS = {"convolution": _convolution, "node attention": _attention, "Gram matrix": _gram}
-CASES = OPERATORS | {"batch norm": _batch_norm, "pooling": _pooling}
+CASES = OPERATORS | {"batch norm": _batch_norm, "pooling": _pooling, "diagonal sum": _diagonals}
 
 
 def _results(

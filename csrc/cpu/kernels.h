@@ -89,6 +89,9 @@ struct Kernels {
   void (*batch_norm_backward)(const Norm&, const NormGradients&, int threads);
   void (*pool)(const Pooling&, const Tensor& bias, int threads);
   void (*spread)(const Pooling&, int threads);
+  // Both are contiguous (rows, height, width). The tables give each position's row, or -1 where it has none.
+  void (*sum_diagonals)(const Tensor& sums, const Tensor& scores, const Index* sum_rows, const Index* score_rows,
+                        int threads);
 };
 
 namespace baseline {
@@ -117,6 +120,8 @@ void batch_norm(const Norm&, const NormForward&, int threads);
 void batch_norm_backward(const Norm&, const NormGradients&, int threads);
 void pool(const Pooling&, const Tensor& bias, int threads);
 void spread(const Pooling&, int threads);
+void sum_diagonals(const Tensor& sums, const Tensor& scores, const Index* sum_rows, const Index* score_rows,
+                   int threads);
 }  // namespace LSIC_ISA
 #endif
 

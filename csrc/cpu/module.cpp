@@ -84,6 +84,20 @@ void convolve(int unknown, const ImageArgument& fine, const ImageArgument& coars
     throw pybind11::value_error("no such Winograd transform is built");
 }
 
+// Numbers the positions that a contiguous (height, width) plane of bytes marks, one for each row of `matrix`.
+std::vector<Index> rows_of(const Tensor& marks, const Tensor& matrix) {
+  std::vector<Index> rows(marks.size[0] * marks.size[1]);
+  Index count = 0;
+  for (std::size_t i = 0; i < rows.size(); ++i)
+    rows[i] = static_cast<const std::uint8_t*>(marks.data)[i] ? count++ : -1;
+  if (count != matrix.size[0]) throw pybind11::value_error("a matrix needs one row for each marked position");
+  return rows;
+}
+
+void sum_diagonals(Tensor sums, Tensor scores, Tensor wanted, Tensor given, int threads) {
+  kernels().sum_diagonals(sums, scores, rows_of(wanted, sums).data(), rows_of(given, scores).data(), threads);
+}
+
 }  // namespace
 }  // namespace lsic
 
@@ -139,6 +153,7 @@ PYBIND11_MODULE(_cpu, module) {
                                       {gradient, of_input, of_residual, of_weight, of_bias}, threads);
       },
       WithoutGil());
+  module.def("sum_diagonals", sum_diagonals, WithoutGil());
   module.def(
       "pool",
       [](Tensor features, Tensor pooled, Tensor choices, Tensor bias, int threads) {

@@ -123,15 +123,24 @@ def choose(operator: str, route: str, tensor: Tensor, problem: Any, backends: Ba
     return backends.library if route == "library" else fused
 
 
-def fused_or_none(family: str, cpu: ModuleType, cuda: ModuleType, image: Tensor, *others: Tensor | None) -> Any:
+def may_fuse(*tensors: Tensor | None) -> bool:
     """For the models' own layers, which are not ops: they leave to torch, and to its compiler, what they decline."""
-    route = state.route
-    if route in ("reference", "library") or not is_eager(image, *others) or is_being_transformed():
+    return state.route not in ("reference", "library") and is_eager(*tensors) and not is_being_transformed()
+
+
+def may_read(tensor: Tensor) -> bool:
+    """Whether a layer may choose its work by a tensor's values. That would make a GPU wait and a compiler guess."""
+    return tensor.is_cpu and state.route != "triton" and may_fuse(tensor)
+
+
+def fused_or_none(family: str, cpu: ModuleType, cuda: ModuleType, image: Tensor, *others: Tensor | None) -> Any:
+    """The backend for one of the models' layers on a channels-last image."""
+    if not may_fuse(image, *others) or not (image.is_cpu or image.is_cuda) or image.dtype not in FLOATS:
         return None
-    if not (image.is_cpu or image.is_cuda) or image.dtype not in FLOATS or image.dim() != 4 or image.numel() == 0:
+    if image.dim() != 4 or image.numel() == 0 or not image.is_contiguous(memory_format=torch.channels_last):
         return None
-    fused = cuda if image.is_cuda or route == "triton" else cpu
-    if not image.is_contiguous(memory_format=torch.channels_last) or fused.declines(image) is not None:
+    fused = cuda if image.is_cuda or state.route == "triton" else cpu
+    if fused.declines(image) is not None:
         return None
     if image.is_cuda:
         first_use.verify(family, "fused", image.device, image.dtype)

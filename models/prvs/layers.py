@@ -14,8 +14,7 @@ from lsic_prvs_ops.models.norm import BatchNormActivation
 from lsic_prvs_ops.partial_conv.module import PartialConv2d
 from lsic_prvs_ops.partial_deconv.module import PartialDeconv2d
 from lsic_prvs_ops.partial_deconv.reference import enlarged
-from lsic_prvs_ops.runtime import routes
-from lsic_prvs_ops.runtime.custom_ops import is_eager
+from lsic_prvs_ops.runtime.routes import may_read
 
 RELU, LEAKY, LINEAR = 0.0, 0.2, 1.0
 
@@ -92,14 +91,14 @@ class StructureGenerator(nn.Module):
         self.to_edges = Conv2d(64, 1, 1, bias=False)
 
     def forward(self, parts: Sequence[Masked], edges: Masked) -> Masked:
-        if _is_known_to_be_whole(edges.mask):
+        if may_read(edges.mask) and not edges.mask.requires_grad and (edges.mask == 1).all():
             return self._draw_nothing(parts, edges)
         features, grown = convolve(self.conv, [*parts, edges])
         drawn = self.to_edges(self.bottleneck(features))
         return Masked(masked(edges.values, edges.mask) + drawn * (grown - edges.mask), grown)
 
     def _draw_nothing(self, parts: Sequence[Masked], edges: Masked) -> Masked:
-        """With no hole the edges come back as they are, so the layers run only for the norms' statistics."""
+        """With no hole, as is usual in the official decoder, the layers run only for the norms' statistics."""
         if self.training:
             with torch.no_grad():
                 self.bottleneck(convolve(self.conv, [*parts, edges]).values)
@@ -107,14 +106,6 @@ class StructureGenerator(nn.Module):
             return edges
         # The weights still get their gradient of 0, which Adam and DistributedDataParallel tell from none.
         return Masked(edges.values + 0 * torch.stack([weight.sum() for weight in self.parameters()]).sum(), edges.mask)
-
-
-def _is_known_to_be_whole(mask: Tensor) -> bool:
-    """As it nearly always is in the official decoder. Looking would make a GPU wait and a compiler guess."""
-    may_look = (
-        mask.is_cpu and routes.state.route != "reference" and is_eager(mask) and not routes.is_being_transformed()
-    )
-    return may_look and not mask.requires_grad and bool((mask == 1).all())
 
 
 class VSRLayer(nn.Module):

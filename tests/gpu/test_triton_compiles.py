@@ -32,6 +32,7 @@ def test_every_kernel_compiles_without_faults():
         "gradient_sums",
         "normalise_backward",
         "pool",
+        "diagonals",
         "spread",
     }
     assert {(one["kernel"], one["chip"]) for one in results} == {

@@ -13,6 +13,7 @@ from lsic_prvs_ops.models.prvs.discriminator import PatchDiscriminator
 from lsic_prvs_ops.models.vgg import VGGFeatures
 from lsic_prvs_ops.runtime.pointers import CPU
 from lsic_prvs_ops.train.stepper import Stepper
+from tests.routes import Route, assert_matches_reference
 
 
 def example(batch=2, height=64, width=64):
@@ -147,6 +148,20 @@ def test_attention_equals_matching_patches():
     features, known = (torch.randn(1, 4, 6, 7).double() / 4).requires_grad_(), torch.rand(1, 1, 6, 7) > 0.4
     outputs = attention.contextual_attention(features, known.double()), attention_by_patches(features, known)
     torch.testing.assert_close(*[(output, torch.autograd.grad(output.square().sum(), features)) for output in outputs])
+
+
+@pytest.mark.parametrize("most_positions", [64 * 64, 70])
+@pytest.mark.parametrize("hole", [slice(0, 5), slice(7, 8), slice(0, 0)])
+def test_attention_on_the_holes_rows_alone(hole, most_positions, monkeypatch):
+    monkeypatch.setattr(attention, "MOST_POSITIONS", most_positions)
+    mask = torch.ones(2, 1, 17, 14)
+    mask[0, :, hole, 3:9] = mask[1, :, hole, 11:] = 0
+
+    def call(module, features, mask):
+        with ops.use_route("reference" if module is ops.reference else "fused"):
+            return attention.contextual_attention(features, mask)
+
+    assert_matches_reference(Route("fused"), call, [(torch.randn(2, 6, 17, 14) / 4).requires_grad_(), mask])
 
 
 def test_attention_on_a_large_map_or_with_nothing_known(monkeypatch):

@@ -1,4 +1,4 @@
-"""The models' fused batch norm and pooling, against torch's own operators."""
+"""The models' fused batch norm, pooling and diagonal sums, against torch's own operators."""
 
 import pytest
 import torch
@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import lsic_prvs_ops as ops
+from lsic_prvs_ops.diagonals.function import sum_diagonals
 from lsic_prvs_ops.models.norm import BatchNormActivation
 from lsic_prvs_ops.pooling.function import convolve_and_pool
 from tests.routes import assert_matches_reference, dtypes, every_route, laid_out, relative_error
@@ -96,6 +97,23 @@ def test_pooling_passes_nan_on(route):
         image[0, 0, corner // 2, 2 * corner + corner % 2] = float("nan")
     with route.forced():
         assert pool(ops.functional, laid_out(image, "channels_last"), weight, bias).isnan().all()
+
+
+@every_route
+def test_diagonal_sums(route):
+    @route.examples()
+    @given(st.integers(1, 2), st.integers(1, 5), st.integers(1, 5))
+    def check(batch, height, width):
+        def call(module, scores):
+            if module is ops.functional:
+                return sum_diagonals(scores, (height, width))
+            padded = F.pad(scores.view(batch, height, width, height, width), [1] * 8)
+            shifts = [(slice(y, y + height), slice(x, x + width)) for y in range(3) for x in range(3)]
+            return sum(padded[:, *shift, *shift] for shift in shifts).view_as(scores)
+
+        assert_matches_reference(route, call, [torch.randn(batch, height * width, height * width, requires_grad=True)])
+
+    check()
 
 
 CALLS = {
