@@ -78,11 +78,16 @@ def _winograd_work(shape: _Shape, unknown: Unknown, transform: Transform) -> _Wo
     (points, taps), (coarse, fine), phases = transform, shape.weight[:2], math.prod(shape.stride)
     grid = shape.coarse
     if unknown == Unknown.FINE:
-        axes = zip(shape.fine, shape.stride, shape.padding, strict=True)
-        grid = tuple(math.ceil((size + padding % stride) / stride) for size, stride, padding in axes)
+        sides = zip(shape.fine, shape.stride, shape.padding, strict=True)
+        grid = tuple(math.ceil((size + padding % stride) / stride) for size, stride, padding in sides)
     values = points**2 * shape.batch * math.prod(math.ceil(size / (points - taps + 1)) for size in grid)
     pairs = phases * (_in_lanes(fine) * coarse if unknown == Unknown.FINE else fine * _in_lanes(coarse))
-    return _Work(values * pairs, values * phases * _in_lanes(fine), values * _in_lanes(coarse), points**2 * pairs)
+    # A phase with a tap too few skips one of its points.
+    axes = zip(shape.weight[2:], shape.stride, strict=True)
+    computed = math.prod(1 - min(stride, taps * stride - size) / (stride * points) for size, stride in axes)
+    return _Work(
+        computed * values * pairs, values * phases * _in_lanes(fine), values * _in_lanes(coarse), points**2 * pairs
+    )
 
 
 def _direct_work(shape: _Shape, unknown: Unknown) -> _Work:

@@ -61,8 +61,9 @@ class Convolve {
         const Index columns = plan.sink.width(sink);
         for (int point = 0; point < kArea; ++point)
           for (Index source = 0; source < sources; ++source)
-            multiply(output.point(point), input.from(source).point(point), weights_to(sink).from(source).point(point),
-                     tiles.count, columns, plan.source.width(source), add_unless(source == 0), ahead);
+            plan.multiply_at<Points>(point, source, sink, output.point(point), input.from(source).point(point),
+                                     weights_to(sink).from(source).point(point), tiles.count, columns,
+                                     plan.source.width(source), add_unless(source == 0), ahead);
         Tiling::write_sink(plan, sink, tiles, output, stages[worker]);
       }
     });
@@ -99,8 +100,8 @@ class Convolve {
           const Spectrum from = input(source).from(0, tiles.first), to = output(sink);
           const Index columns = plan.sink.width(sink), depth = plan.source.width(source);
           for (int point = 0; point < kArea; ++point)
-            multiply(to.point(point), from.point(point), weights.point(point), tiles.count, columns, depth,
-                     add_unless(source == 0), ahead);
+            plan.multiply_at<Points>(point, source, sink, to.point(point), from.point(point), weights.point(point),
+                                     tiles.count, columns, depth, add_unless(source == 0), ahead);
         });
       }
       for (Index sink = sink_block * phases; sink < (sink_block + 1) * phases; ++sink)

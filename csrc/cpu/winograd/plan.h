@@ -2,6 +2,8 @@
 //
 // The fine image is split into stride x stride phases, which count as further channels. Each phase
 // meets every stride-th tap of the kernel. Going from coarse to fine reverses the taps.
+//
+// A kernel that is too short for the transform gets zeros in front, where they make its value at the point 0 vanish.
 #pragma once
 
 #include <algorithm>
@@ -42,6 +44,7 @@ struct Side {
 struct Plan {
   Convolution problem;
   bool reversed;
+  Index lead[2];      // Zeros before the kernel's first tap. A reversed kernel has them in front already.
   Side source, sink;  // For the weight gradient, the sink is read too.
   Index tile_side, tiles_down, tiles_across;
   Index tiles, all_tiles;          // The first `tiles` are computed, and the others lie in the sink's holes.
@@ -55,7 +58,8 @@ struct Plan {
       const Index stride = problem.stride[axis], padding = problem.padding[axis];
       const Index skipped = reversed ? padding / stride : 0;  // Positions that only reach padding.
       fine.step[axis] = stride;
-      fine.origin[axis] = skipped * stride - padding;
+      lead[axis] = reversed ? 0 : problem.taps * stride - problem.weight.size[2 + axis];
+      fine.origin[axis] = skipped * stride - padding - lead[axis];
       if (reversed) {
         coarse.origin[axis] = skipped - (problem.taps - 1);
         grid[axis] = ceil_div(fine_size[axis] - fine.origin[axis], stride);
@@ -103,12 +107,30 @@ struct Plan {
         visit(source_block * source.phases() + from, sink_block * sink.phases() + to);
   }
 
-  // The kernel's tap at (y, x) of the stride-1 kernel that joins two segments, or -1 where that is 0.
+  // The kernel's tap, along one axis, at an index of a phase's stride-1 kernel, or -1 where that is 0.
+  Index tap_along(int axis, Index phase, int index) const {
+    const Index tap = phase + problem.stride[axis] * (reversed ? problem.taps - 1 - index : index) - lead[axis];
+    return tap >= 0 && tap < problem.weight.size[2 + axis] ? tap : -1;
+  }
+
+  // The same for both axes of the kernel that joins two segments.
   Index tap(const Segment& from, const Segment& to, int y, int x) const {
     const Index* phase = reversed ? to.phase : from.phase;
-    const Index row = phase[0] + problem.stride[0] * (reversed ? problem.taps - 1 - y : y);
-    const Index column = phase[1] + problem.stride[1] * (reversed ? problem.taps - 1 - x : x);
-    return row < problem.weight.size[2] && column < problem.weight.size[3] ? row * problem.weight.size[3] + column : -1;
+    const Index row = tap_along(0, phase[0], y), column = tap_along(1, phase[1], x);
+    return row >= 0 && column >= 0 ? row * problem.weight.size[3] + column : -1;
+  }
+
+  // One point's product for a pair of segments, unless their kernel vanishes there. Then no tap needs it.
+  template <int Points>
+  void multiply_at(int point, Index from, Index to, Matrix product, Matrix left, Matrix right, Index rows,
+                   Index columns, Index depth, Into into, Lookahead& ahead) const {
+    const auto vanishes = [&](int axis) {
+      return tap_along(axis, (reversed ? sink.segment(to) : source.segment(from)).phase[axis], 0) < 0;
+    };
+    if (!((point < Points && vanishes(0)) || (point % Points == 0 && vanishes(1))))
+      multiply(product, left, right, rows, columns, depth, into, ahead);
+    else if (into == Into::Overwrite)
+      clear(product, rows, columns);
   }
 };
 

@@ -67,9 +67,9 @@ class WeightGradient {
           const Index rows = plan.source.width(source);
           for (int point = 0; point < kArea; ++point)
             for (Index sink = 0; sink < sinks; ++sink)
-              multiply(sums(share, source, sink).point(point), input.point(point).transposed(),
-                       gradient.from(sink).point(point), rows, plan.sink.width(sink), tiles.count,
-                       add_unless(first == own.first), ahead);
+              plan.multiply_at<Points>(point, source, sink, sums(share, source, sink).point(point),
+                                       input.point(point).transposed(), gradient.from(sink).point(point), rows,
+                                       plan.sink.width(sink), tiles.count, add_unless(first == own.first), ahead);
         }
       }
     });
@@ -103,9 +103,9 @@ class WeightGradient {
       const Index rows = plan.source.width(source), columns = plan.sink.width(sink);
       for (int point = 0; point < kArea; ++point)
         for (Index first = 0; first < plan.tiles; first += kDepth)
-          multiply(sum.point(point), input.point(point).from(first, 0).transposed(),
-                   gradient.point(point).from(first, 0), rows, columns, lesser(kDepth, plan.tiles - first),
-                   add_unless(first == 0), ahead);
+          plan.multiply_at<Points>(point, source, sink, sum.point(point),
+                                   input.point(point).from(first, 0).transposed(), gradient.point(point).from(first, 0),
+                                   rows, columns, lesser(kDepth, plan.tiles - first), add_unless(first == 0), ahead);
       return sum;
     });
   }
