@@ -77,11 +77,13 @@ class OneProductGram(torch.autograd.Function):
 
 
 def best_pytorch(
-    setup: Setup, make: Callable[[bool], Callable[..., Tensor]], tensors: Sequence[Tensor]
+    setup: Setup, make: Callable[[bool], Callable[..., Tensor]], tensors: Sequence[Tensor], only_nchw: bool = False
 ) -> dict[str, Run]:
     """Eager in both memory formats, and compiled in the faster. `make` takes whether the format is channels-last."""
-    eager = {last: forward_and_backward(make(last), tensors, last) for last in (False, True)}
-    runs = {"best NCHW": eager[False], "best channels-last": eager[True]}
+    eager = {
+        last: forward_and_backward(make(last), tensors, last) for last in ([False] if only_nchw else [False, True])
+    }
+    runs = {"best channels-last" if last else "best NCHW": run for last, run in eager.items()}
     if setup.compiles:
         last = min(eager, key=lambda last: min(seconds_of(eager[last], setup.device) for _ in range(3)))
         torch.compiler.reset()

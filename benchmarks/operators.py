@@ -1,6 +1,7 @@
 """The four operators, forward and backward."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
@@ -45,10 +46,12 @@ def _convolution_case(setup: Setup, layer: Layer) -> Case:
     def lean(image: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         return lean_partial_conv(image, given.plane, weight, bias, layer.stride)[0]
 
+    # On AVX2, torch's channels-last kernel for such a layer can crash or hang.
+    only_nchw = setup.device.type == "cpu" and layer.kernel == 1 and layer.stride > 1 and layer.in_channels < 8
     contestants = {
         "ours": forward_and_backward(ours, given.tensors, True),
         "textbook": forward_and_backward(lambda *tensors: given.textbook(*tensors)[0], given.tensors, False),
-        **best_pytorch(setup, lambda _: lean, given.tensors),
+        **best_pytorch(setup, lambda _: lean, given.tensors, only_nchw),
         "no mask": forward_and_backward(
             lambda x, w, b: F.conv2d(x, w, b, *settings), given.tensors, setup.device.type == "cuda"
         ),
@@ -58,10 +61,6 @@ def _convolution_case(setup: Setup, layer: Layer) -> Case:
 
 def convolution(setup: Setup) -> Iterator[Case]:
     return (_convolution_case(setup, layer) for layer in shapes.convolutions(setup))
-
-
-def assorted(setup: Setup) -> Iterator[Case]:
-    return (_convolution_case(setup, layer) for layer in shapes.assorted(setup))
 
 
 def _drop_in_case(setup: Setup, layer: Layer) -> Case:
@@ -115,22 +114,25 @@ def _name_of(shape: tuple[int, ...]) -> str:
     return f"{shape[0]}×{shape[1]}×{shape[2]}²"
 
 
-def attention(setup: Setup) -> Iterator[Case]:
+def _attention_case(setup: Setup, shape: tuple[int, ...]) -> Case:
     def ours(pixels: Tensor, keys: Tensor, values: Tensor, projection: Tensor) -> Tensor:
         return ops.functional.node_attention(pixels, keys @ projection, values)
 
-    for shape in shapes.features(setup, batch=8):
-        batch, channels, scale = shape[0], shape[1], shape[1] ** -0.5
-        pixels, keys = setup.random(*shape), setup.random(batch, WORDS, channels, scale=scale)
-        tensors = (pixels, keys, setup.random(batch, WORDS, channels), setup.random(channels, channels, scale=scale))
-        contestants = {
-            "ours": forward_and_backward(ours, tensors, True),
-            "textbook": forward_and_backward(baselines.papers_attention, tensors, True),
-            "SDPA": forward_and_backward(baselines.sdpa_attention, tensors, True),
-            **best_pytorch(setup, lambda _: baselines.folded_attention, tensors),
-        }
-        # Seven products, as backward computes the scores again rather than store them.
-        yield Case(_name_of(shape), contestants, 7 * 2 * WORDS * pixels.numel(), 5 * pixels.nbytes)
+    batch, channels, scale = shape[0], shape[1], shape[1] ** -0.5
+    pixels, keys = setup.random(*shape), setup.random(batch, WORDS, channels, scale=scale)
+    tensors = (pixels, keys, setup.random(batch, WORDS, channels), setup.random(channels, channels, scale=scale))
+    contestants = {
+        "ours": forward_and_backward(ours, tensors, True),
+        "textbook": forward_and_backward(baselines.papers_attention, tensors, True),
+        "SDPA": forward_and_backward(baselines.sdpa_attention, tensors, True),
+        **best_pytorch(setup, lambda _: baselines.folded_attention, tensors),
+    }
+    # Seven products, as backward computes the scores again rather than store them.
+    return Case(_name_of(shape), contestants, 7 * 2 * WORDS * pixels.numel(), 5 * pixels.nbytes)
+
+
+def attention(setup: Setup) -> Iterator[Case]:
+    return (_attention_case(setup, shape) for shape in shapes.features(setup, batch=8))
 
 
 def _gram_case(setup: Setup, shape: tuple[int, ...]) -> Case:
@@ -154,6 +156,19 @@ def _gram_case(setup: Setup, shape: tuple[int, ...]) -> Case:
 
 def gram(setup: Setup) -> Iterator[Case]:
     return (_gram_case(setup, shape) for shape in shapes.features(setup, batch=5))
+
+
+def assorted(setup: Setup) -> Iterator[Case]:
+    """Every operator at drawn shapes. The others take theirs from every fourth convolution."""
+    layers = shapes.assorted(setup)
+    for layer in layers:
+        yield _convolution_case(setup, layer)
+    for layer in layers[::4]:
+        shape = (layer.batch, layer.in_channels, layer.size, layer.size)
+        halved = layer._replace(kernel=3, stride=1, size=layer.size // 2)
+        yield replace(case := _deconvolution_case(setup, halved), name=f"deconvolution {case.name}")
+        yield replace(case := _attention_case(setup, shape), name=f"attention {case.name}")
+        yield replace(case := _gram_case(setup, shape), name=f"Gram {case.name}")
 
 
 def _scaling_cases(setup: Setup, size: int) -> Iterator[Case]:

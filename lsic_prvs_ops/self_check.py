@@ -54,8 +54,8 @@ def _gram(ops: ModuleType, draw: Draw) -> list[Tensor]:
 def _batch_norm(_: ModuleType, draw: Draw) -> list[Tensor]:
     """The activation is mild, so that it matters little where rounding flips a sign."""
     image, residual = (draw(2, 80, 17, 11).contiguous(memory_format=torch.channels_last) for _ in range(2))
-    running = [draw(80, needs_gradient=False).abs() for _ in range(2)]
-    return [normalise(Norm(image, residual, draw(80), draw(80), *running, 0.5, 1e-5, 0.9)), *running]
+    mean, variance = (draw(80, needs_gradient=False).abs() for _ in range(2))
+    return [normalise(Norm(image, residual, draw(80), draw(80), mean, variance, 0.5, 1e-5, 0.9)), mean, variance]
 
 
 def _pooling(_: ModuleType, draw: Draw) -> list[Tensor]:

@@ -4,9 +4,9 @@ Where memory sets the product's time it is our Triton kernel, which finishes the
 Where arithmetic does it is cuDNN's, and one more pass finishes the output.
 """
 
-import itertools
 import math
 from collections.abc import Sequence
+from itertools import accumulate, compress
 
 import torch
 from torch import Tensor
@@ -65,9 +65,8 @@ def backward(problem: Convolution, gradient: Tensor, activated: Tensor | None, n
 
 def _input_gradients(problem: Convolution, gradient: Tensor, needed: Sequence[bool]) -> list[Tensor]:
     geometry, weight, raw = problem.geometry, _aligned_weight(problem), None
-    inputs, masks, firsts = (
-        list(itertools.compress(each, needed)) for each in (problem.inputs, problem.masks, _firsts(problem))
-    )
+    inputs, masks = list(compress(problem.inputs, needed)), list(compress(problem.masks, needed))
+    firsts = list(compress(_firsts(problem), needed))
     if not cuda_products.leads_for_image(weight, geometry, to_fine=not geometry.transposed):
         # Only the shape and format of the inputs are read.
         shape = (len(gradient), aligned(problem.in_channels()), *inputs[0].shape[2:])
@@ -102,7 +101,7 @@ def _cudnn_gradient(which: int, gradient: Tensor, inputs: Tensor, weight: Tensor
 
 
 def _firsts(problem: Convolution) -> list[int]:
-    return list(itertools.accumulate(problem.widths()[:-1], initial=0))
+    return list(accumulate(problem.widths()[:-1], initial=0))
 
 
 def _joined_inputs(problem: Convolution) -> Tensor:

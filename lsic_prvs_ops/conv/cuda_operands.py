@@ -9,6 +9,7 @@ from torch import Tensor
 from lsic_prvs_ops.runtime.pointers import DTYPE_CODES, checked
 from lsic_prvs_ops.runtime.triton_launch import (
     ABSENT,
+    ALL_REGISTERS,
     CHANNELS_LAST,
     ONE_PLANE,
     PLANAR,
@@ -27,7 +28,7 @@ class Part(NamedTuple):
     """One of the images that lie side by side in a joined one. The last four are Triton constants."""
 
     image: Tensor
-    factor: Tensor
+    factor: Tensor | None
     first: Any  # Its first channel in the joined image.
     channels: Any
     layout: Any
@@ -138,7 +139,7 @@ def _join(
         join_kernel, (blocks * shares, samples), first.device,
         None if is_ready else joined, parts, activated, slope,
         plane_for(gate, first) if with_bias else None, sums, area, first.numel() // first.shape[1], share_length,
-        ACTIVATED_LAYOUT=activated_layout, **tile,
+        ACTIVATED_LAYOUT=activated_layout, **tile, **ALL_REGISTERS,
     )  # fmt: skip
     if sums is None:
         return joined, None

@@ -10,7 +10,9 @@ from torch import Tensor
 from lsic_prvs_ops.conv.cuda_operands import ALIGNED_CHANNELS, Epilogue, Parts, end_of
 from lsic_prvs_ops.conv.geometry import Geometry
 from lsic_prvs_ops.runtime.triton_launch import (
+    ABSENT,
     ALL_REGISTERS,
+    ONE_PLANE,
     add_shares,
     block_for,
     ceil_div,
@@ -51,18 +53,21 @@ def _intensity(weight: Tensor, geometry: Geometry) -> float:
 def leads_for_image(weight: Tensor, geometry: Geometry, to_fine: bool) -> bool:
     if to_fine and any(min(pair) > 1 for pair in zip(geometry.stride, geometry.dilation, strict=True)):
         return False  # The kernel cannot split that by phase.
-    return _intensity(weight, geometry) <= _MOST_FOR_IMAGE
+    channels = weight.shape[1 if to_fine else 0]
+    waste = ceil_div(channels, 64) * min(channels, 64) / channels  # A last block that is part empty costs as much.
+    return waste * _intensity(weight, geometry) <= _MOST_FOR_IMAGE
 
 
 def leads_for_weight(weight: Tensor, geometry: Geometry) -> bool:
     return _intensity(weight, geometry) <= _MOST_FOR_WEIGHT
 
 
-def _image_tile(source: Tensor, channels: int, taps: int) -> _Tile:
+def _image_tile(source: Tensor, channels: int, taps: int, parts: Parts) -> _Tile:
     if source.element_size() != 2:
         return _Tile(64, block_for(channels, 64), 32, 4, 3)
-    block_channels = block_for(channels, 128)
-    return _Tile(128, block_channels, block_for(taps * source.shape[1], 64), 8 if block_channels > 64 else 4, 3)
+    # Finishing several parts, or reading a dense mask, takes the registers of half the pixels.
+    is_plain = len(parts) == 1 and parts[0].factor_layout.value in (ONE_PLANE, ABSENT)
+    return _Tile(128 if is_plain else 64, block_for(channels, 64), block_for(taps * source.shape[1], 64), 4, 3)
 
 
 def _weight_tile(coarse: Tensor, depth: int) -> _Tile:
@@ -100,7 +105,7 @@ def convolve(
     down, across = _axes(geometry, weight.shape[2:], out_size, to_fine)
     first = parts[0].first.value // ALIGNED_CHANNELS * ALIGNED_CHANNELS
     tile, positions = (
-        _image_tile(source, end_of(parts) - first, down.taps * across.taps),
+        _image_tile(source, end_of(parts) - first, down.taps * across.taps, parts),
         batch * down.grid * across.grid,
     )
     blocks = ceil_div(end_of(parts) - first, tile.BLOCK_CHANNELS)

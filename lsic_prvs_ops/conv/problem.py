@@ -41,7 +41,7 @@ class Convolution(NamedTuple):
         """With its output's shape. This also checks the geometry."""
         shape = self.inputs[0].shape
         size = self.geometry.output_size(shape[2:], self.weight.shape[2:])
-        return Convolution(*self[:-1], (shape[0], self.out_channels(), *size))  # type: ignore[call-arg, arg-type]
+        return Convolution(*self[:-1], (shape[0], self.out_channels(), *size))
 
     def widest_input(self) -> Tensor:
         """The input whose memory format the output takes."""

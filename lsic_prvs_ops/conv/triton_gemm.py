@@ -13,7 +13,7 @@ from lsic_prvs_ops.conv.triton_pack import store_parts
 @triton.jit
 def _locate(position: tl.tensor, height: tl.tensor, width: tl.tensor) -> tl.tuple:
     line = position // width
-    return (line // height)[:, None], (line % height)[:, None], (position % width)[:, None]
+    return line // height, line % height, position % width
 
 
 @triton.jit
@@ -35,6 +35,7 @@ def _load_patches(
     DILATION_X: tl.constexpr, BLOCK_DEPTH: tl.constexpr,
 ) -> tl.tensor:  # fmt: skip
     """Columns `first` onwards of the patches whose corners are at (y, x)."""
+    sample, y, x, present = sample[:, None], y[:, None], x[:, None], present[:, None]
     tap, channel = _split_depth(first, tl.arange(0, BLOCK_DEPTH)[None, :], CHANNELS, BLOCK_DEPTH)
     down, across = tap // TAPS_X * DILATION_Y, tap % TAPS_X * DILATION_X
     # As unsigned numbers, positions before the image are past its end too.
@@ -66,7 +67,7 @@ def convolve_kernel(
     first_channel = FIRST_CHANNEL + tl.program_id(0) % BLOCKS * BLOCK_CHANNELS
     phase_y, phase_x = tl.program_id(0) // BLOCKS % PHASES // OUT_STEP_X, tl.program_id(0) // BLOCKS % OUT_STEP_X
     position = tl.program_id(0) // (BLOCKS * PHASES) * BLOCK_PIXELS + tl.arange(0, BLOCK_PIXELS)
-    present = (position < positions)[:, None]
+    present = position < positions
     sample, y, x = _locate(position, grid_height, grid_width)
     out_channel, steps = (first_channel + tl.arange(0, BLOCK_CHANNELS))[None, :], tl.arange(0, BLOCK_DEPTH)[:, None]
 
@@ -89,8 +90,8 @@ def convolve_kernel(
 
     y, x = OUT_ORIGIN_Y + y * OUT_STEP_Y + phase_y, OUT_ORIGIN_X + x * OUT_STEP_X + phase_x
     present = present & (y >= 0) & (y < out_height) & (x >= 0) & (x < out_width)
-    pixel, area = y * out_width + x, out_height * out_width
-    store_parts(total, parts, bias, gate, slope, first_channel, sample, pixel, present, area, BLOCK_CHANNELS)
+    rows = (sample, y * out_width + x, present, out_height * out_width)
+    store_parts(total, parts, bias, gate, slope, rows, first_channel, BLOCK_CHANNELS)
 
 
 @triton.jit(do_not_specialize=["positions", "share_length", "coarse_height", "coarse_width", "height", "width"])
@@ -109,14 +110,14 @@ def weight_gradient_kernel(
     total = tl.zeros((BLOCK_DEPTH, BLOCK_CHANNELS), tl.float32)
     for start in range(share * share_length, tl.minimum((share + 1) * share_length, positions), BLOCK_PIXELS):
         position = start + tl.arange(0, BLOCK_PIXELS)
-        present = (position < positions)[:, None]
+        present = position < positions
         sample, y, x = _locate(position, coarse_height, coarse_width)
         patches = _load_patches(
             fine, sample, ORIGIN_Y + y * STEP_Y, ORIGIN_X + x * STEP_X, present, first, height, width,
             FINE_CHANNELS, TAPS_Y, TAPS_X, DILATION_Y, DILATION_X, BLOCK_DEPTH,
         )  # fmt: skip
         offsets = position[:, None].to(tl.int64) * COARSE_CHANNELS + channel
-        pixels = tl.load(coarse + offsets, present & (channel < COARSE_CHANNELS), other=0)
+        pixels = tl.load(coarse + offsets, present[:, None] & (channel < COARSE_CHANNELS), other=0)
         total = tl.dot(tl.trans(patches), pixels, total, input_precision=PRECISION)
     depth = (first + tl.arange(0, BLOCK_DEPTH))[:, None]
     offsets = (share.to(tl.int64) * COARSE_CHANNELS + channel) * DEPTH + depth

@@ -1,6 +1,7 @@
 """Streams between a list of images, in any layouts, and the one aligned image that a matrix product takes or gives.
 
 The joined image is channels-last with a multiple of 8 channels. Each of the others is a Part of cuda_operands.py.
+A tile's `rows` are three vectors, their samples, their pixels and which exist, and then the area of a sample.
 """
 
 import triton
@@ -23,35 +24,37 @@ def _overlaps(part: tl.tuple, first_channel: tl.tensor, BLOCK_CHANNELS: tl.const
 
 
 @triton.jit
-def _place_in(
-    part: tl.tuple, first_channel: tl.tensor, sample: tl.tensor, pixel: tl.tensor, present: tl.tensor, area: tl.tensor,
-    BLOCK_CHANNELS: tl.constexpr,
+def _own_channels(part: tl.tuple, first_channel: tl.tensor, BLOCK_CHANNELS: tl.constexpr) -> tl.tensor:
+    return (first_channel - part.first + tl.arange(0, BLOCK_CHANNELS))[None, :]
+
+
+@triton.jit
+def _address(
+    image: tl.tensor, part: tl.tuple, rows: tl.tuple, channel: tl.tensor, LAYOUT: tl.constexpr
 ) -> tl.tuple:  # fmt: skip
-    """A tile's channels as the part counts them, its pointers, and which of them the part has."""
-    channel = (first_channel - part.first + tl.arange(0, BLOCK_CHANNELS))[None, :]
-    pointers = part.image + tile_offsets(sample, pixel, channel, area, part.channels, part.layout)
-    return channel, pointers, present & (channel >= 0) & (channel < part.channels)
+    """Pointers into an image of the part's shape, and which of them it has."""
+    sample, pixel, present, area = rows
+    pointers = image + tile_offsets(sample[:, None], pixel[:, None], channel, area, part.channels, LAYOUT)
+    return pointers, present[:, None] & (channel >= 0) & (channel < part.channels)
 
 
 @triton.jit
-def _load_plane(
-    plane: tl.tensor, sample: tl.tensor, pixel: tl.tensor, present: tl.tensor, area: tl.tensor
-) -> tl.tensor:
-    return tl.load(plane + sample * area + pixel, present, other=0)
+def _load(image: tl.tensor, part: tl.tuple, rows: tl.tuple, channel: tl.tensor, LAYOUT: tl.constexpr) -> tl.tensor:
+    if (
+        LAYOUT == ONE_PLANE
+    ):  # As a vector. As a column, each value would be loaded once for each of a thread's channels.
+        sample, pixel, present, area = rows
+        values = tl.load(image + sample * area + pixel, present, other=0)[:, None]
+    else:
+        pointers, inside = _address(image, part, rows, channel, LAYOUT)
+        values = tl.load(pointers, inside, other=0)
+    return values.to(tl.float32)
 
 
 @triton.jit
-def _times_factor(
-    values: tl.tensor, part: tl.tuple, sample: tl.tensor, pixel: tl.tensor, channel: tl.tensor, present: tl.tensor,
-    inside: tl.tensor, area: tl.tensor,
-) -> tl.tensor:  # fmt: skip
+def _times_factor(values: tl.tensor, part: tl.tuple, rows: tl.tuple, channel: tl.tensor) -> tl.tensor:
     if part.factor_layout != ABSENT:
-        if part.factor_layout == ONE_PLANE:
-            factor = _load_plane(part.factor, sample, pixel, present, area)
-        else:
-            offsets = tile_offsets(sample, pixel, channel, area, part.channels, part.factor_layout)
-            factor = tl.load(part.factor + offsets, inside, other=0)
-        values = masked(values, factor)
+        values = masked(values, _load(part.factor, part, rows, channel, part.factor_layout))
     return values
 
 
@@ -71,24 +74,27 @@ def join_kernel(
     joined_channel = (first_channel + tl.arange(0, BLOCK_CHANNELS))[None, :]
     gated = tl.zeros((BLOCK_PIXELS, BLOCK_CHANNELS), tl.float32)
     for start in range(share * share_length, tl.minimum((share + 1) * share_length, area), BLOCK_PIXELS):
-        pixel = (start + tl.arange(0, BLOCK_PIXELS))[:, None]
-        present = (pixel < area) & (sample * area + pixel < positions)
+        pixel = start + tl.arange(0, BLOCK_PIXELS)
+        rows = (
+            tl.full((BLOCK_PIXELS,), sample, tl.int32),
+            pixel,
+            (pixel < area) & (sample * area + pixel < positions),
+            area,
+        )
         tile = tl.zeros((BLOCK_PIXELS, BLOCK_CHANNELS), tl.float32)
         for index in tl.static_range(len(parts)):
             if len(parts) == 1 or _overlaps(parts[index], first_channel, BLOCK_CHANNELS):
-                channel, pointers, inside = _place_in(
-                    parts[index], first_channel, sample, pixel, present, area, BLOCK_CHANNELS
-                )
-                values = tl.load(pointers, inside, other=0).to(tl.float32)
+                channel = _own_channels(parts[index], first_channel, BLOCK_CHANNELS)
+                values = _load(parts[index].image, parts[index], rows, channel, parts[index].layout)
                 if activated is not None:
-                    outputs = load_tile(activated, sample, pixel, channel, area, parts[0].channels, ACTIVATED_LAYOUT)
-                    values = tl.where(outputs.to(tl.float32) > 0, values, values * slope)
+                    outputs = _load(activated, parts[index], rows, channel, ACTIVATED_LAYOUT)
+                    values = tl.where(outputs > 0, values, values * slope)
                 if bias_sums is not None:
-                    gated += values if gate is None else masked(values, _load_plane(gate, sample, pixel, present, area))
-                values = _times_factor(values, parts[index], sample, pixel, channel, present, inside, area)
-                tile = tl.where(inside, values, tile)
+                    gated += values if gate is None else masked(values, _load(gate, parts[0], rows, channel, ONE_PLANE))
+                values = _times_factor(values, parts[index], rows, channel)
+                tile = tl.where((channel >= 0) & (channel < parts[index].channels), values, tile)
         if joined is not None:
-            store_tile(joined, tile, sample, pixel, joined_channel, area, CHANNELS, CHANNELS_LAST)
+            store_tile(joined, tile, sample, pixel[:, None], joined_channel, area, CHANNELS, CHANNELS_LAST)
     if bias_sums is not None:
         bias_sums += (sample * (tl.num_programs(0) // BLOCKS) + share).to(tl.int64) * parts[0].channels
         tl.store(bias_sums + joined_channel, tl.sum(gated, 0, keep_dims=True), joined_channel < parts[0].channels)
@@ -96,21 +102,20 @@ def join_kernel(
 
 @triton.jit
 def store_parts(
-    tile: tl.tensor, parts: tl.tuple, bias: tl.tensor, gate: tl.tensor, slope: tl.tensor, first_channel: tl.tensor,
-    sample: tl.tensor, pixel: tl.tensor, present: tl.tensor, area: tl.tensor, BLOCK_CHANNELS: tl.constexpr,
+    tile: tl.tensor, parts: tl.tuple, bias: tl.tensor, gate: tl.tensor, slope: tl.tensor, rows: tl.tuple,
+    first_channel: tl.tensor, BLOCK_CHANNELS: tl.constexpr,
 ) -> None:  # fmt: skip
     """Writes activate(tile * factor + bias * gate) to the parts that own a float32 tile's channels."""
     for index in tl.static_range(len(parts)):
         if len(parts) == 1 or _overlaps(parts[index], first_channel, BLOCK_CHANNELS):
-            channel, pointers, inside = _place_in(
-                parts[index], first_channel, sample, pixel, present, area, BLOCK_CHANNELS
-            )
-            values = _times_factor(tile, parts[index], sample, pixel, channel, present, inside, area)
+            channel = _own_channels(parts[index], first_channel, BLOCK_CHANNELS)
+            values = _times_factor(tile, parts[index], rows, channel)
             if bias is not None:
                 shift = tl.load(bias + channel, channel < parts[index].channels, other=0).to(tl.float32)
-                values += shift if gate is None else shift * _load_plane(gate, sample, pixel, present, area)
+                values += shift if gate is None else shift * _load(gate, parts[index], rows, channel, ONE_PLANE)
             if slope is not None:
                 values = tl.where(values < 0, values * slope, values)
+            pointers, inside = _address(parts[index].image, parts[index], rows, channel, parts[index].layout)
             tl.store(pointers, values, inside)
 
 
@@ -121,7 +126,8 @@ def split_kernel(
 ) -> None:  # fmt: skip
     BLOCKS: tl.constexpr = (CHANNELS + BLOCK_CHANNELS - 1) // BLOCK_CHANNELS
     first_channel, sample = tl.program_id(0) % BLOCKS * BLOCK_CHANNELS, tl.program_id(1)
-    pixel = (tl.program_id(0) // BLOCKS * BLOCK_PIXELS + tl.arange(0, BLOCK_PIXELS))[:, None]
+    pixel = tl.program_id(0) // BLOCKS * BLOCK_PIXELS + tl.arange(0, BLOCK_PIXELS)
     channel = (first_channel + tl.arange(0, BLOCK_CHANNELS))[None, :]
-    tile = load_tile(joined, sample, pixel, channel, area, CHANNELS, CHANNELS_LAST).to(tl.float32)
-    store_parts(tile, parts, bias, gate, slope, first_channel, sample, pixel, pixel < area, area, BLOCK_CHANNELS)
+    tile = load_tile(joined, sample, pixel[:, None], channel, area, CHANNELS, CHANNELS_LAST).to(tl.float32)
+    rows = (tl.full((BLOCK_PIXELS,), sample, tl.int32), pixel, pixel < area, area)
+    store_parts(tile, parts, bias, gate, slope, rows, first_channel, BLOCK_CHANNELS)

@@ -44,7 +44,7 @@ def gram_style_loss(prediction: Tensors, target: Tensor, *, distance: str = "l1"
             return l1_loss.L1LossFunction.apply(features, wanted)
         return reference.mean_distance(gram(features), wanted, distance)
 
-    arguments = (gram, loss_of, distance, target, *predictions)
+    arguments: tuple[Any, ...] = (gram, loss_of, distance, target, *predictions)
     if route != "reference" and torch.is_grad_enabled() and any(map(_is_smaller_than_its_matrix, predictions)):
         return checkpoint(reference.style_loss, *arguments, use_reentrant=False, preserve_rng_state=False)
     return reference.style_loss(*arguments)

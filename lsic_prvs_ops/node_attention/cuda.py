@@ -9,6 +9,7 @@ from lsic_prvs_ops.node_attention.problem import Attention
 from lsic_prvs_ops.runtime.routes import Refusal
 from lsic_prvs_ops.runtime.tensors import empty_like
 from lsic_prvs_ops.runtime.triton_launch import (
+    ALL_REGISTERS,
     add_shares,
     block_for,
     ceil_div,
@@ -88,7 +89,7 @@ def backward(problem: Attention, gradient: Tensor, for_pixels: bool, for_nodes: 
     launch(
         attend_backward_kernel, (programs, shares, batch), gradient.device,
         *tensors, gradient, terms, *sums, height * width, nodes, share_length,
-        GRADIENT_LAYOUT=gradient_layout, **constants,
+        GRADIENT_LAYOUT=gradient_layout, **constants | ALL_REGISTERS,
     )  # fmt: skip
     if node_blocks > 1:
         terms = empty_like(problem.pixels).copy_(terms.unflatten(0, (node_blocks, batch)).sum(0))

@@ -17,7 +17,8 @@ def compile_ahead(*flags):
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     command = [sys.executable, "-m", "tests.gpu.compile_ahead", *flags]
     finished = subprocess.run(command, env=environment, cwd=Path(__file__).parents[2], capture_output=True, text=True)
-    assert finished.returncode == 0, finished.stdout + finished.stderr
+    faulty = [line for line in finished.stdout.splitlines() if '"faults": []' not in line]
+    assert finished.returncode == 0, "\n".join([*faulty, finished.stderr])
     return finished.stdout
 
 
