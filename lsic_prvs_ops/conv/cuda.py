@@ -32,7 +32,8 @@ def declines(problem: Convolution) -> Refusal | None:
     geometry, weight = problem.geometry, problem.weight
     if len(geometry.stride) != 2 or geometry.groups != 1:
         return Refusal("the Triton kernels are for two dimensions and one group")
-    if aligned(len(weight)) > LARGEST_GRID_AXIS or math.prod(map(aligned, weight.shape)) >= 2**31:
+    rows, columns = aligned(weight.shape[0]), aligned(weight.shape[1])
+    if rows > LARGEST_GRID_AXIS or rows * columns * math.prod(weight.shape[2:]) >= 2**31:
         return Refusal("the weight is too large for the Triton kernels")
     area = max(math.prod(problem.inputs[0].shape[2:]), math.prod(problem.output_shape[2:]))
     return refusal_for(weight.device, problem.output_shape[0], area)

@@ -34,7 +34,7 @@ def declines(problem: Attention) -> Refusal | None:
 def _tiles(pixels: Tensor, is_backward: bool) -> dict[str, int]:
     channels = pixels.shape[1]
     if pixels.element_size() == 2:
-        sizes = (32, block_for(channels, 128), 8, 2) if is_backward else (64, block_for(channels, 128), 4, 2)
+        sizes = (32, block_for(channels, 64), 8, 2) if is_backward else (64, block_for(channels, 128), 4, 2)
     else:  # Backward's five products need smaller tiles and more warps, or registers spill.
         sizes = (16, block_for(channels, 32), 8, 1) if is_backward else (32, block_for(channels, 32), 4, 2)
     return dict(zip(("BLOCK_PIXELS", "BLOCK_CHANNELS", "num_warps", "num_stages"), sizes, strict=True))
