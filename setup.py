@@ -24,11 +24,20 @@ NINJA = ["ninja"] if shutil.which("ninja") else [sys.executable, "-m", "ninja"]
 OPENMP = [] if sys.platform == "darwin" else ["-fopenmp"]
 LINK = [*CXX, "-shared", *(["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else [])]
 
+
+def if_accepted(flag: str) -> list[str]:
+    if shutil.which(CXX[0]) is None:
+        return []
+    trial = subprocess.run([*CXX, flag, "-E", "-x", "c++", os.devnull], capture_output=True, check=False)
+    return [flag] if trial.returncode == 0 else []
+
+
 # The baseline comes first, because the linker keeps the first copy of any inline function.
 INSTRUCTION_SETS: dict[str, list[str]] = {"baseline": []}
 if platform.machine() == "x86_64":
     INSTRUCTION_SETS["avx2"] = ["-mavx2", "-mfma", "-mtune=haswell"]
     INSTRUCTION_SETS["avx512"] = ["-mfma", "-mavx512f", "-mavx512vl", "-mavx512bw", "-mavx512dq"]
+    INSTRUCTION_SETS["avx512"] += if_accepted("-mavx512bf16")  # Its one user asks the processor first.
 
 Compilations = dict[str, tuple[Path, list[str]]]  # Object name: source and command.
 

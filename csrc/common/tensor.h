@@ -17,6 +17,8 @@ using Index = std::int64_t;
 // In the order of DTYPE_CODES in runtime/pointers.py.
 enum class Dtype : int { Float32, Float16, BFloat16, Byte };
 
+LSIC_INLINE constexpr Index bytes_of(Dtype dtype) { return dtype == Dtype::Float32 ? 4 : dtype == Dtype::Byte ? 1 : 2; }
+
 constexpr int kMaxRank = 5;
 
 struct Tensor {
@@ -30,6 +32,8 @@ struct Tensor {
   LSIC_INLINE Index offset(Index a, Index b = 0, Index c = 0, Index d = 0, Index e = 0) const {
     return a * stride[0] + b * stride[1] + c * stride[2] + d * stride[3] + e * stride[4];
   }
+
+  LSIC_INLINE void* address(Index offset) const { return static_cast<char*>(data) + offset * bytes_of(dtype); }
 
   LSIC_INLINE float* floats(Index a = 0, Index b = 0, Index c = 0, Index d = 0, Index e = 0) const {
     return static_cast<float*>(data) + offset(a, b, c, d, e);

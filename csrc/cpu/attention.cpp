@@ -76,6 +76,7 @@ class Worker {
  public:
   Worker(const Attention& problem, Carver& memory)
       : problem_(problem),
+        multiply_(multiply_for(problem.pixels.dtype)),
         channels_(problem.pixels.size[1]),
         slots_(problem.keys.size[1]),
         keys_(memory, slots_, channels_),
@@ -110,7 +111,7 @@ class Worker {
   Matrix forward(Range block) {
     weigh(block);
     if (nodes_ > 0)
-      multiply(pixels_, weights_.transposed(), values_.by_node, block.count, channels_, nodes_, Into::Add, ahead_);
+      multiply_(pixels_, weights_.transposed(), values_.by_node, block.count, channels_, nodes_, Into::Add, ahead_);
     return pixels_;
   }
 
@@ -121,12 +122,12 @@ class Worker {
     dot_with_nodes(score_gradients_, gradients_, values_, block.count);
     softmax_backward(score_gradients_, weights_, nodes_, block.count);
     if (problem_.key_sums) {
-      multiply(values_.gradient, weights_, gradients_, nodes_, channels_, block.count, Into::Add, ahead_);
-      multiply(keys_.gradient, score_gradients_, pixels_, nodes_, channels_, block.count, Into::Add, ahead_);
+      multiply_(values_.gradient, weights_, gradients_, nodes_, channels_, block.count, Into::Add, ahead_);
+      multiply_(keys_.gradient, score_gradients_, pixels_, nodes_, channels_, block.count, Into::Add, ahead_);
     }
     if (problem_.result)
-      multiply(gradients_, score_gradients_.transposed(), keys_.by_node, block.count, channels_, nodes_, Into::Add,
-               ahead_);
+      multiply_(gradients_, score_gradients_.transposed(), keys_.by_node, block.count, channels_, nodes_, Into::Add,
+                ahead_);
     return gradients_;
   }
 
@@ -138,11 +139,11 @@ class Worker {
   }
 
   void dot_with_nodes(Matrix by_node, Matrix rows, const Table& table, Index count) {
-    multiply(products_, rows, table.by_channel, count, nodes_, channels_, Into::Overwrite, ahead_);
+    multiply_(products_, rows, table.by_channel, count, nodes_, channels_, Into::Overwrite, ahead_);
     copy_padded(by_node, products_.transposed(), nodes_, count);
   }
 
-  Matrix rows_of(const Tensor& image, Range block) const {
+  Stored rows_of(const Tensor& image, Range block) const {
     return sample_of(image, sample_).transposed().from(block.first, 0);
   }
 
@@ -166,11 +167,12 @@ class Worker {
 
   void scatter(const Tensor& sums, Index share, const Table& table) const {
     for_each_real_node([&](Index slot, Index node) {
-      copy({sums.floats(sample_, share, slot), 0, sums.stride[3]}, table.gradient.from(node, 0), 1, channels_);
+      copy(Matrix{sums.floats(sample_, share, slot), 0, sums.stride[3]}, table.gradient.from(node, 0), 1, channels_);
     });
   }
 
   const Attention& problem_;
+  Multiply multiply_;
   Index channels_, slots_, sample_ = 0, nodes_ = 0;
   Lookahead ahead_;
   Table keys_, values_;

@@ -16,7 +16,7 @@ void swap_images(Convolution& problem) {
   std::swap(problem.fine, problem.coarse);
   std::swap(weight.size[0], weight.size[1]);
   std::swap(weight.stride[0], weight.stride[1]);
-  weight.data = weight.floats(0, 0, weight.size[2] - 1, weight.size[3] - 1);
+  weight.data = weight.address(weight.offset(0, 0, weight.size[2] - 1, weight.size[3] - 1));
   for (int axis = 0; axis < 2; ++axis) {
     weight.stride[2 + axis] *= -1;
     problem.padding[axis] = weight.size[2 + axis] - 1 - problem.padding[axis];
@@ -55,14 +55,15 @@ struct Layout : Convolution {
   void for_each_slice(const Visit& visit) const {
     const Index step = weight.stride[channels > 1 ? 1 : 3];
     if ((weight.size[3] == 1 || weight.stride[3] == channels * step) && (taps_y == 1 || weight.stride[2] == run * step))
-      return visit(Matrix{weight.floats(), step, weight.stride[0]}, Range{0, patch});
+      return visit(Stored{weight, 0, step, weight.stride[0]}, Range{0, patch});
     for (Index y = 0; y < taps_y; ++y)
       for (Index x = 0; x < weight.size[3]; ++x)
-        visit(Matrix{weight.floats(0, 0, y, x), step, weight.stride[0]}, Range{y * run + x * channels, channels});
+        visit(Stored{weight, weight.offset(0, 0, y, x), step, weight.stride[0]},
+              Range{y * run + x * channels, channels});
   }
 };
 
-void multiply_deep(Matrix product, Matrix left, Matrix right, Index rows, Index columns, Index depth,
+void multiply_deep(Multiply multiply, Matrix product, Matrix left, Matrix right, Index rows, Index columns, Index depth,
                    Lookahead& ahead) {
   const Index steps = ceil_div(depth, kDepth);
   for (Index step = 0; step < steps; ++step) {
@@ -122,13 +123,14 @@ class Sweep {
       look_ahead_to_row(ahead, l.coarse, row);
       if (l.pointwise) look_ahead_to_row(ahead, l.fine, row);
     });
+    const Multiply multiply = multiply_for(l.weight.dtype);
     if (unknown_ == Unknown::Weight) {
       multiply(weights_, patches_.transposed(), pixels_, l.patch, l.filters, chunk.count, Into::Add, ahead);
     } else if (unknown_ == Unknown::Coarse) {
-      multiply_deep(pixels_, patches_, weights_, chunk.count, l.filters, l.patch, ahead);
+      multiply_deep(multiply, pixels_, patches_, weights_, chunk.count, l.filters, l.patch, ahead);
       write(l.coarse, l.filters, chunk, pixels_);
     } else {
-      multiply_deep(patches_, pixels_, weights_, chunk.count, l.patch, l.filters, ahead);
+      multiply_deep(multiply, patches_, pixels_, weights_, chunk.count, l.patch, l.filters, ahead);
       l.pointwise ? write(l.fine, l.channels, chunk, patches_) : scatter(chunk);
     }
   }
@@ -232,7 +234,7 @@ void convolve_directly(const Convolution& given, Unknown unknown, int threads) {
   const auto weights = [&](Index share) { return Matrix{matrices[sums ? share : 0], skewed(columns)}; };
   if (!sums) {
     clear_padding(weights(0), rows, columns);
-    layout.for_each_slice([&](Matrix slice, Range own) {
+    layout.for_each_slice([&](Stored slice, Range own) {
       if (transposed)
         copy(weights(0).from(0, own.first), slice.transposed(), layout.filters, own.count);
       else
@@ -252,7 +254,7 @@ void convolve_directly(const Convolution& given, Unknown unknown, int threads) {
   if (sums) {
     for (Index share = 1; share < shares; ++share) add(weights(0), weights(share), rows, columns);
     layout.for_each_slice(
-        [&](Matrix slice, Range own) { copy(slice, weights(0).from(own.first, 0), own.count, columns); });
+        [&](Stored slice, Range own) { copy(slice, weights(0).from(own.first, 0), own.count, columns); });
   }
 }
 

@@ -20,14 +20,15 @@ struct Blocked {
   Index width(Index index) const { return piece_of(channels, kBlock, index).count; }
   Matrix block(Index index) const { return {data + index * rows * kBlock, kBlock}; }
 
-  void fill(Matrix source, Index count) const {
+  void fill(Stored source, Index count) const {
     for (Index index = 0; index < blocks(); ++index)
       copy_padded(block(index), source.from(0, index * kBlock), count, width(index));
   }
 };
 
 // Adds to the upper triangle of `sums`, and to a little of the lower one beside the diagonal.
-void add_products(const Blocked& sums, const Blocked& stage, Index pixels, Into into, Lookahead& ahead) {
+void add_products(Multiply multiply, const Blocked& sums, const Blocked& stage, Index pixels, Into into,
+                  Lookahead& ahead) {
   constexpr Index kHalf = kBlock / 2;
   for (Index right = 0; right < stage.blocks(); ++right) {
     const Matrix columns = stage.block(right), diagonal = sums.block(right).from(right * kBlock, 0);
@@ -53,21 +54,23 @@ void gram(const Tensor& gram, const Tensor& features, float scale, Index shares,
   parallel_for(batch * shares, threads, [&](Index task, int worker) {
     const Index sample = task / shares, share = task % shares;
     const Blocked stage{stages[worker], kPixels, channels};
-    const Matrix pixels = sample_of(features, sample).transposed();
+    const Stored pixels = sample_of(features, sample).transposed();
     const Range own = share_of(features.size[2], shares, share);
     for (Index first = own.first; first < own.end(); first += kPixels) {
       const Index count = lesser(kPixels, own.end() - first);
       stage.fill(pixels.from(first, 0), count);
       Lookahead ahead;
       ahead.add(pixels.from(first + count, 0), lesser(kPixels, own.end() - first - count), channels);
-      add_products(sums(sample, share), stage, count, add_unless(first == own.first), ahead);
+      add_products(multiply_for(features.dtype), sums(sample, share), stage, count, add_unless(first == own.first),
+                   ahead);
     }
   });
 
   parallel_for(batch * blocks, threads, [&](Index task, int) {
     const Index sample = task / blocks, block = task % blocks;
     const Range columns = piece_of(channels, kBlock, block);
-    const Matrix total = sums(sample, 0).block(block), result = sample_of(gram, sample);
+    const Matrix total = sums(sample, 0).block(block);
+    const Stored result = sample_of(gram, sample);
     for (Index row = 0; row < columns.end(); ++row) {
       for (Index column = greater(0, row - columns.first) / kLanes * kLanes; column < columns.count; column += kLanes) {
         Vec sum = {};
@@ -86,21 +89,22 @@ void gram(const Tensor& gram, const Tensor& features, float scale, Index shares,
 
 void mix_channels(const Tensor& result, const Tensor& features, const Tensor& matrix, Index shares, int threads) {
   const Index channels = features.size[1];
+  const Multiply multiply = multiply_for(features.dtype);
   const Scratch stages(Blocked::floats(kPixels, channels), threads), outputs(kPixels * kBlock, threads);
   const Scratch matrices(Blocked::floats(channels, channels), threads);
   parallel_for(features.size[0] * shares, threads, [&](Index task, int worker) {
     const Index sample = task / shares;
     const Blocked stage{stages[worker], kPixels, channels}, mixing{matrices[worker], channels, channels};
-    const Matrix mixed = sample_of(result, sample).transposed();
+    const Stored mixed = sample_of(result, sample).transposed();
     const Matrix output{outputs[worker], kBlock};
     mixing.fill(sample_of(matrix, sample), channels);
-    const Matrix pixels = sample_of(features, sample).transposed();
+    const Stored pixels = sample_of(features, sample).transposed();
     const Range own = share_of(features.size[2], shares, task % shares);
     for (Index first = own.first; first < own.end(); first += kPixels) {
       const Index count = lesser(kPixels, own.end() - first);
       stage.fill(pixels.from(first, 0), count);
       Lookahead ahead;
-      for (const Matrix& next : {pixels, mixed})
+      for (const Stored& next : {pixels, mixed})
         ahead.add(next.from(first + count, 0), lesser(kPixels, own.end() - first - count), channels);
       for (Index to = 0; to < stage.blocks(); ++to) {
         for (Index from = 0; from < stage.blocks(); ++from)

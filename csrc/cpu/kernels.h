@@ -7,10 +7,10 @@
 
 namespace lsic {
 
-// One float32 (batch, channels, height, width) member of a channel-wise concatenation.
+// One (batch, channels, height, width) member of a channel-wise concatenation.
 struct Part {
   Tensor values;
-  Tensor factor;     // A mask or a scale, applied on reading or writing.
+  Tensor factor;     // A mask or a scale, applied on reading or writing. One plane must be float32.
   Tensor activated;  // For a gradient that is read: the output of the activation to go back through.
 };
 
@@ -36,7 +36,7 @@ struct Convolution {
 
 enum class Unknown : int { Coarse, Fine, Weight };
 
-// pixels + softmax(pixels . keys) . values. Everything but `real` is float32.
+// pixels + softmax(pixels . keys) . values. The sums are float32.
 struct Attention {
   Tensor pixels;        // (batch, channels, pixels)
   Tensor keys, values;  // (batch, nodes, channels)
@@ -72,6 +72,7 @@ struct Pooling {
 };
 
 struct Kernels {
+  bool (*multiplies_bfloat16)();
   void (*rescale)(const Rescale&, int threads);
   void (*bias_gradient)(const BiasGradient&, int threads);
   void (*window_count)(const WindowCount&, int threads);
@@ -106,6 +107,7 @@ Kernels kernels();
 
 #if defined(LSIC_ISA)
 namespace LSIC_ISA {
+bool multiplies_bfloat16();
 void rescale(const Rescale&, int threads);
 void bias_gradient(const BiasGradient&, int threads);
 void window_count(const WindowCount&, int threads);

@@ -11,11 +11,11 @@ class Lookahead {
   void reset() { count_ = next_ = 0, line_ = end_ = 0; }
 
   // It is only a hint, so what does not fit, or has no contiguous axis, is dropped.
-  void add(Matrix matrix, Index rows, Index columns) {
+  void add(Stored matrix, Index rows, Index columns) {
     if (matrix.column_stride != 1 || (columns == 1 && matrix.row_stride == 1)) {
-      if (matrix.row_stride == 1) add_runs(matrix.data, columns, rows, matrix.column_stride);
+      if (matrix.row_stride == 1) add_rows(matrix.transposed(), columns, rows);
     } else {
-      add_runs(matrix.data, rows, columns, matrix.row_stride);
+      add_rows(matrix, rows, columns);
     }
   }
 
@@ -29,20 +29,22 @@ class Lookahead {
   static constexpr std::uintptr_t kLineBytes = kCacheLine * sizeof(float);
 
   struct Runs {
-    const float* first;
-    Index count, length, stride;
+    std::uintptr_t first;
+    Index count, length, stride;  // The last two are in bytes.
   };
 
-  void add_runs(const float* first, Index count, Index length, Index stride) {
+  void add_rows(Stored matrix, Index count, Index columns) {
     if (count_ == kCapacity || count <= 0) return;
+    const auto first = reinterpret_cast<std::uintptr_t>(matrix.data);
+    const Index length = columns * bytes_of(matrix.dtype), stride = matrix.row_stride * bytes_of(matrix.dtype);
     runs_[count_++] = stride == length ? Runs{first, 1, count * length, 0} : Runs{first, count, length, stride};
   }
 
   LSIC_INLINE bool start_next_run() {
     if (next_ == count_) return false;
     Runs& runs = runs_[next_];
-    line_ = reinterpret_cast<std::uintptr_t>(runs.first) & ~(kLineBytes - 1);
-    end_ = reinterpret_cast<std::uintptr_t>(runs.first + runs.length);
+    line_ = runs.first & ~(kLineBytes - 1);
+    end_ = runs.first + runs.length;
     runs.first += runs.stride;
     next_ += --runs.count == 0;
     return true;

@@ -15,6 +15,32 @@ struct Matrix {
   float& at(Index row, Index column) const { return data[row * row_stride + column * column_stride]; }
 };
 
+// A matrix of any type, within a tensor. Kernels copy it to and from float32 ones.
+struct Stored {
+  void* data;
+  Dtype dtype;
+  Index row_stride, column_stride;
+
+  Stored(Matrix matrix)
+      : data(matrix.data), dtype(Dtype::Float32), row_stride(matrix.row_stride), column_stride(matrix.column_stride) {}
+  Stored(const Tensor& tensor, Index offset, Index row_stride, Index column_stride)
+      : data(tensor.address(offset)), dtype(tensor.dtype), row_stride(row_stride), column_stride(column_stride) {}
+
+  Stored from(Index row, Index column) const {
+    Stored corner = *this;
+    corner.data = static_cast<char*>(data) + (row * row_stride + column * column_stride) * bytes_of(dtype);
+    return corner;
+  }
+
+  Stored transposed() const {
+    Stored other = *this;
+    other.row_stride = column_stride, other.column_stride = row_stride;
+    return other;
+  }
+
+  Matrix floats() const { return {static_cast<float*>(data), row_stride, column_stride}; }
+};
+
 class Lookahead;
 
 enum class Into { Overwrite, Add };
@@ -26,8 +52,12 @@ inline Into add_unless(bool first) { return first ? Into::Overwrite : Into::Add;
 void multiply(Matrix product, Matrix left, Matrix right, Index rows, Index columns, Index depth, Into into,
               Lookahead& ahead);
 
-// Any strides; fast when either axis of each side is contiguous.
-void copy(Matrix target, Matrix source, Index rows, Index columns);
+// The same, for data of this type, to which it may round its factors. One axis of `left` must be contiguous.
+using Multiply = decltype(&multiply);
+Multiply multiply_for(Dtype dtype);
+
+// Any strides; fast when either axis of each side is contiguous. One side must be float32, and bytes are only read.
+void copy(Stored target, Stored source, Index rows, Index columns);
 
 // Adds contiguous rows, up to a whole number of vectors.
 inline void add(Matrix target, Matrix source, Index rows, Index columns) {
@@ -48,14 +78,14 @@ inline void clear_padding(Matrix target, Index rows, Index columns) {
 }
 
 // Copies into contiguous rows that are ready for `multiply`.
-inline void copy_padded(Matrix target, Matrix source, Index rows, Index columns) {
+inline void copy_padded(Matrix target, Stored source, Index rows, Index columns) {
   clear_padding(target, rows, columns);
   copy(target, source, rows, columns);
 }
 
 // One sample of a (batch, rows, columns) tensor.
-inline Matrix sample_of(const Tensor& tensor, Index sample) {
-  return {tensor.floats(sample), tensor.stride[1], tensor.stride[2]};
+inline Stored sample_of(const Tensor& tensor, Index sample) {
+  return {tensor, tensor.offset(sample), tensor.stride[1], tensor.stride[2]};
 }
 
 }  // namespace lsic::LSIC_ISA

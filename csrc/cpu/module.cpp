@@ -106,6 +106,7 @@ PYBIND11_MODULE(_cpu, module) {
   module.def("instruction_sets", instruction_sets);
   module.def("instruction_set", [] { return builds()[chosen].name; });
   module.def("use_instruction_set", use_instruction_set);
+  module.def("multiplies_bfloat16", [] { return kernels().multiplies_bfloat16(); });
   bind_passes<OnThreads>(module);
   module.def("convolve", convolve, WithoutGil());
   module.def(

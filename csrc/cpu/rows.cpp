@@ -12,8 +12,8 @@ Index clip(Row& row, const Image& image) {
   return before;
 }
 
-Matrix pixels_of(const Tensor& tensor, const Row& row, Index channel) {
-  return {tensor.floats(row.sample, channel, row.y, row.x), tensor.stride[3] * row.step, tensor.stride[1]};
+Stored pixels_of(const Tensor& tensor, const Row& row, Index channel) {
+  return {tensor, tensor.offset(row.sample, channel, row.y, row.x), tensor.stride[3] * row.step, tensor.stride[1]};
 }
 
 // Calls visit(part, its channels within `channels`, where they start in the stage).
@@ -32,54 +32,54 @@ LSIC_INLINE void combine_contiguous(Matrix stage, Matrix other, Index pixels, In
   for (Index pixel = 0; pixel < pixels; ++pixel) {
     float* values = stage.data + pixel * stage.row_stride;
     const float* others = other.data + pixel * other.row_stride;
-    Index c = 0;
-    for (; c + kLanes <= count; c += kLanes) store_vec(values + c, combine(load_vec(values + c), load_vec(others + c)));
-    for (; c < count; ++c) values[c] = combine(values[c], others[c]);
+    for_each_vector(count, [&](Index c, auto lanes) {
+      lanes.store(values + c, combine(lanes.load(values + c), lanes.load(others + c)));
+    });
   }
 }
 
 template <class Combine>
-LSIC_INLINE void combine_rows(Matrix stage, Matrix other, Index pixels, Index count, const Combine& combine) {
-  if (other.column_stride == 1) return combine_contiguous(stage, other, pixels, count, combine);
+LSIC_INLINE void combine_rows(Matrix stage, Stored other, Index pixels, Index count, const Combine& combine) {
+  if (other.column_stride == 1 && other.dtype == Dtype::Float32)
+    return combine_contiguous(stage, other.floats(), pixels, count, combine);
   constexpr Index kGathered = 96;
   alignas(64) float gathered[kGathered * kBlock];
   for (Index pixel = 0; pixel < pixels; pixel += kGathered) {
     for (Index c = 0; c < count; c += kBlock) {
       const Index rows = lesser(kGathered, pixels - pixel), columns = lesser(kBlock, count - c);
-      copy({gathered, kBlock}, other.from(pixel, c), rows, columns);
+      copy(Matrix{gathered, kBlock}, other.from(pixel, c), rows, columns);
       combine_contiguous(stage.from(pixel, c), {gathered, kBlock}, rows, columns, combine);
     }
   }
 }
 
 void apply_factor(Matrix stage, const Tensor& factor, const Row& row, Range channels) {
-  const Matrix factors = pixels_of(factor, row, channels.first);
-  if (factors.column_stride != 0 && channels.count > 1)
+  const Stored factors = pixels_of(factor, row, channels.first);
+  if (factor.dtype != Dtype::Float32 || (factors.column_stride != 0 && channels.count > 1))
     return combine_rows(stage, factors, row.count, channels.count,
                         [](auto value, auto by) { return masked(value, by); });
   for (Index pixel = 0; pixel < row.count; ++pixel) {
-    const float by = factors.at(pixel, 0);
+    const float by = factors.floats().at(pixel, 0);
     if (by == 1.0f) continue;  // As it is nearly everywhere, for masks and scales alike.
     float* values = stage.data + pixel * stage.row_stride;
-    Index c = 0;
-    for (; c + kLanes <= channels.count; c += kLanes)
-      store_vec(values + c, masked(load_vec(values + c), broadcast(by)));
-    for (; c < channels.count; ++c) values[c] = masked(values[c], by);
+    for_each_vector(channels.count, [&](Index c, auto lanes) {
+      lanes.store(values + c, masked(lanes.load(values + c), lanes.filled(by)));
+    });
   }
 }
 
 void shift_and_activate(Matrix stage, const Tensor& bias, const Tensor& gate, float slope, const Row& row,
                         Range channels) {
   float open = 1.0f;
-  const Matrix gates = gate ? pixels_of(gate, row, 0) : Matrix{&open, 0};
+  const Matrix gates = gate ? pixels_of(gate, row, 0).floats() : Matrix{&open, 0};
   const float* shifts = bias ? bias.floats(channels.first) : nullptr;  // Python makes it contiguous.
   for (Index pixel = 0; pixel < row.count; ++pixel) {
     const float opening = gates.at(pixel, 0);
     float* values = stage.data + pixel * stage.row_stride;
-    Index c = 0;
-    for (; c + kLanes <= channels.count; c += kLanes)
-      store_vec(values + c, activate(load_vec(values + c) + (shifts ? load_vec(shifts + c) * opening : Vec{}), slope));
-    for (; c < channels.count; ++c) values[c] = activate(values[c] + (shifts ? shifts[c] * opening : 0.0f), slope);
+    for_each_vector(channels.count, [&](Index c, auto lanes) {
+      const auto shift = shifts ? lanes.load(shifts + c) * opening : lanes.filled(0.0f);
+      lanes.store(values + c, activate(lanes.load(values + c) + shift, slope));
+    });
   }
 }
 

@@ -1,6 +1,10 @@
 // The vector type of this build, from the compiler's portable vector extension.
 #pragma once
 
+#if defined(__AVX512F__)
+#include <immintrin.h>
+#endif
+
 #include "common/tensor.h"
 
 #define LSIC_UNROLL _Pragma("GCC unroll 64")
@@ -34,5 +38,41 @@ using UnalignedVec = float __attribute__((vector_size(kLanes * sizeof(float)), a
 LSIC_INLINE Vec load_vec(const float* from) { return *reinterpret_cast<const UnalignedVec*>(from); }
 LSIC_INLINE void store_vec(float* to, Vec value) { *reinterpret_cast<UnalignedVec*>(to) = value; }
 LSIC_INLINE Vec broadcast(float value) { return value - Vec{}; }
+
+// Ways to reach the lanes of an array, so that one body serves its whole vectors and its ragged end.
+struct AllLanes {
+  LSIC_INLINE Vec load(const float* from) const { return load_vec(from); }
+  LSIC_INLINE void store(float* to, Vec value) const { store_vec(to, value); }
+  LSIC_INLINE Vec filled(float value) const { return broadcast(value); }
+};
+
+#if defined(__AVX512F__) && !defined(LSIC_LANES)
+struct SomeLanes {
+  __mmask16 mask;
+
+  explicit SomeLanes(Index count) : mask((1u << count) - 1) {}
+  LSIC_INLINE Vec load(const float* from) const { return _mm512_maskz_loadu_ps(mask, from); }
+  LSIC_INLINE void store(float* to, Vec value) const { _mm512_mask_storeu_ps(to, mask, value); }
+  LSIC_INLINE Vec filled(float value) const { return broadcast(value); }
+};
+#else
+struct OneLane {
+  LSIC_INLINE float load(const float* from) const { return *from; }
+  LSIC_INLINE void store(float* to, float value) const { *to = value; }
+  LSIC_INLINE float filled(float value) const { return value; }
+};
+#endif
+
+// Calls visit(an offset, the lanes there) until [0, count) is covered.
+template <class Visit>
+LSIC_INLINE void for_each_vector(Index count, const Visit& visit) {
+  Index offset = 0;
+  for (; offset + kLanes <= count; offset += kLanes) visit(offset, AllLanes{});
+#if defined(__AVX512F__) && !defined(LSIC_LANES)
+  if (offset < count) visit(offset, SomeLanes(count - offset));
+#else
+  for (; offset < count; ++offset) visit(offset, OneLane{});
+#endif
+}
 
 }  // namespace lsic::LSIC_ISA

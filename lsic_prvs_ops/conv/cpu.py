@@ -10,7 +10,7 @@ from lsic_prvs_ops.conv.cpu_costs import Plan, Unknown
 from lsic_prvs_ops.conv.geometry import Geometry
 from lsic_prvs_ops.conv.problem import Convolution, Gradients, Needs
 from lsic_prvs_ops.runtime.extensions import cpu_extension, threads_for
-from lsic_prvs_ops.runtime.pointers import CPU, Pointer, pointer
+from lsic_prvs_ops.runtime.pointers import CPU, DTYPE_CODES, FLOATS, Pointer, pointer
 from lsic_prvs_ops.runtime.routes import Refusal
 from lsic_prvs_ops.runtime.tensors import empty_like, format_of
 
@@ -44,20 +44,20 @@ def _plan(problem: Convolution, weight: Tensor) -> Plan:
 
 
 def forward(problem: Convolution) -> Tensor:
-    dtype, problem, shape = problem.weight.dtype, _in_float32(problem), problem.output_shape
+    problem, shape = _readable(problem), problem.output_shape
     output = problem.empty_output()
     inputs = _image(problem.inputs, problem.masks, problem.inputs[0].shape)
-    outputs = [(pointer(output, shape, CPU), pointer(problem.scale, shape, CPU), None)], problem.slope
+    outputs = [(pointer(output, shape, CPU, FLOATS), pointer(problem.scale, shape, CPU), None)], problem.slope
     bias, gate = pointer(problem.bias, shape[1:2], CPU), pointer(problem.gate, shape, CPU)
     unknown = Unknown.FINE if problem.geometry.transposed else Unknown.COARSE
     _solve(unknown, _plan(problem, problem.weight), problem.geometry, inputs, outputs, problem.weight, bias, gate)
-    return _cast(output, dtype)
+    return output
 
 
 def backward(problem: Convolution, gradient: Tensor, activated: Tensor | None, needs: Needs) -> Gradients:
-    dtype, problem, shape = problem.weight.dtype, _in_float32(problem), problem.output_shape
+    problem, shape = _readable(problem), problem.output_shape
     geometry, in_shape, plan = problem.geometry, problem.inputs[0].shape, _plan(problem, problem.weight)
-    values, signs = pointer(_cast(gradient, torch.float32), shape, CPU), pointer(_float(activated), shape, CPU)
+    values, signs = pointer(gradient, shape, CPU, FLOATS), pointer(activated, shape, CPU, DTYPE_CODES)
     outputs = [(values, pointer(problem.scale, shape, CPU), signs)], problem.slope
     inputs: list[Tensor | None] = [None] * len(problem.inputs)
     weight = bias = None
@@ -65,11 +65,10 @@ def backward(problem: Convolution, gradient: Tensor, activated: Tensor | None, n
         bias = gradient.new_empty(shape[1], dtype=torch.float32)
         gated = [(values, pointer(problem.gate, shape, CPU), signs)], problem.slope
         cpu_extension().sum_pixels(pointer(bias, shape[1:2], CPU), gated, threads_for(gradient.numel()))
-        bias = _cast(bias, dtype)
+        bias = _cast(bias, gradient.dtype)
     if needs.weight:
         weight = empty_like(problem.weight)
         _solve(Unknown.WEIGHT, plan, geometry, _image(problem.inputs, problem.masks, in_shape), outputs, weight)
-        weight = _cast(weight, dtype)
     if any(needs.inputs):
         first, end, weights = 0, len(inputs), problem.weight
         if not all(needs.inputs):  # Channels before the first wanted input and after the last are not computed.
@@ -80,7 +79,7 @@ def backward(problem: Convolution, gradient: Tensor, activated: Tensor | None, n
         unknown = Unknown.COARSE if geometry.transposed else Unknown.FINE
         _solve(unknown, plan, geometry, _image(results, problem.masks[first:end], in_shape), outputs, weights)
         for index, result in enumerate(results, first):
-            inputs[index] = _cast(result, dtype) if needs.inputs[index] else None
+            inputs[index] = result if needs.inputs[index] else None
     return Gradients(inputs, weight, bias)
 
 
@@ -88,7 +87,7 @@ def _image(parts: Sequence[Tensor], masks: Sequence[Tensor | None], shape: Seque
     described = []
     for part, mask in zip(parts, masks, strict=True):
         own = (shape[0], part.shape[1], shape[2], shape[3])
-        described.append((pointer(part, own, CPU), pointer(mask, own, CPU), None))
+        described.append((pointer(part, own, CPU, FLOATS), pointer(mask, own, CPU, DTYPE_CODES), None))
     return described, 1.0
 
 
@@ -104,8 +103,8 @@ def _solve(
 ) -> None:
     fine, coarse = (outputs, inputs) if geometry.transposed else (inputs, outputs)
     cpu_extension().convolve(
-        unknown, fine, coarse, pointer(weight, weight.shape, CPU), bias, gate, geometry.stride, geometry.padding,
-        plan.transforms[unknown], 1 if plan.is_tiny else torch.get_num_threads(),
+        unknown, fine, coarse, pointer(weight, weight.shape, CPU, FLOATS), bias, gate, geometry.stride,
+        geometry.padding, plan.transforms[unknown], 1 if plan.is_tiny else torch.get_num_threads(),
     )  # fmt: skip
 
 
@@ -113,25 +112,23 @@ def _cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     return tensor if tensor.dtype == dtype else tensor.to(dtype)
 
 
-def _float(tensor: Tensor | None) -> Tensor | None:
-    """In float32, without writing out a channel axis that is only broadcast."""
-    if tensor is None or tensor.dtype == torch.float32:
-        return tensor
-    return (tensor[:, :1] if tensor.dim() > 1 and tensor.stride(1) == 0 else tensor).float()
+def _readable_mask(mask: Tensor | None) -> Tensor | None:
+    if mask is None or mask.dtype == torch.float32 or (mask.shape[1] > 1 and mask.stride(1) != 0):
+        return mask
+    return mask[:, :1].float()
 
 
-def _in_float32(problem: Convolution) -> Convolution:
-    """Rounding Winograd's operands to half precision would lose ten times what a direct convolution does."""
+def _readable(problem: Convolution) -> Convolution:
+    """The kernels widen images and weights as they go. They need the weight dense, and planes and bias in float32."""
     weight, bias = problem.weight, problem.bias
     is_ready = weight.is_contiguous() or weight.is_contiguous(memory_format=torch.channels_last)
-    for tensor in (weight, *problem.masks):
+    for tensor in (bias, *problem.masks):
         is_ready = is_ready and (tensor is None or tensor.dtype == torch.float32)
     if is_ready and (bias is None or bias.is_contiguous()):
         return problem
-    weight = _cast(weight, torch.float32)
     return Convolution(
-        [_cast(part, torch.float32) for part in problem.inputs],
-        [_float(mask) for mask in problem.masks],
+        problem.inputs,
+        [_readable_mask(mask) for mask in problem.masks],
         weight.contiguous(memory_format=format_of(weight)),
         None if bias is None else _cast(bias, torch.float32).contiguous(),
         *problem[4:],

@@ -18,7 +18,7 @@ def forward(features: Tensor) -> Tensor:
     gram = features.new_empty((batch, channels, channels), dtype=torch.float32)
     cpu_extension().gram(
         pointer(gram, gram.shape, CPU),
-        image_pointer(features.float(), features.shape),
+        image_pointer(features, features.shape),
         1 / (channels * height * width),
         shares_of_sample(batch, height * width),
         torch.get_num_threads(),
@@ -28,12 +28,12 @@ def forward(features: Tensor) -> Tensor:
 
 def mix_channels(features: Tensor, symmetric: Tensor) -> Tensor:
     batch, channels, height, width = features.shape
-    mixed = empty_like(features, dtype=torch.float32)
+    mixed = empty_like(features)
     cpu_extension().mix_channels(
         image_pointer(mixed, features.shape),
-        image_pointer(features.float(), features.shape),
+        image_pointer(features, features.shape),
         pointer(symmetric, (batch, channels, channels), CPU),
         shares_of_sample(batch, height * width),
         torch.get_num_threads(),
     )
-    return mixed.to(features.dtype)
+    return mixed

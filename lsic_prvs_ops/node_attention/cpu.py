@@ -5,7 +5,7 @@ from torch import Tensor
 
 from lsic_prvs_ops.node_attention.problem import Attention
 from lsic_prvs_ops.runtime.extensions import cpu_extension, shares_of_sample
-from lsic_prvs_ops.runtime.pointers import CPU, image_pointer, pointer
+from lsic_prvs_ops.runtime.pointers import CPU, FLOATS, image_pointer, pointer
 from lsic_prvs_ops.runtime.routes import Refusal
 from lsic_prvs_ops.runtime.tensors import empty_like
 
@@ -15,18 +15,16 @@ def declines(problem: Attention) -> Refusal | None:
 
 
 def forward(problem: Attention) -> Tensor:
-    output = empty_like(problem.pixels, dtype=torch.float32)
+    output = empty_like(problem.pixels)
     _attend(problem, output, None, for_nodes=False)
-    return output.to(problem.pixels.dtype)
+    return output
 
 
 def backward(problem: Attention, gradient: Tensor, for_pixels: bool, for_nodes: bool) -> list[Tensor]:
-    of_pixels = [empty_like(problem.pixels, dtype=torch.float32)] if for_pixels else []
-    sums = _attend(problem, of_pixels[0] if for_pixels else None, gradient.float(), for_nodes)
-    return [
-        found.to(gradient.dtype)
-        for found in (*of_pixels, *(shares.sum(1) if shares.shape[1] > 1 else shares.squeeze(1) for shares in sums))
-    ]
+    of_pixels = [empty_like(problem.pixels)] if for_pixels else []
+    sums = _attend(problem, of_pixels[0] if for_pixels else None, gradient, for_nodes)
+    of_nodes = [shares.sum(1) if shares.shape[1] > 1 else shares.squeeze(1) for shares in sums]
+    return of_pixels + (of_nodes if gradient.dtype == torch.float32 else [one.to(gradient.dtype) for one in of_nodes])
 
 
 def _attend(problem: Attention, result: Tensor | None, gradient: Tensor | None, for_nodes: bool) -> list[Tensor]:
@@ -36,9 +34,9 @@ def _attend(problem: Attention, result: Tensor | None, gradient: Tensor | None, 
     sums_shape = (batch, shares, nodes, channels)
     sums = [torch.zeros(sums_shape, dtype=torch.float32, device=CPU) for _ in range(2 * for_nodes)]
     cpu_extension().attend(
-        image_pointer(problem.pixels.float(), shape),
-        pointer(problem.keys.float(), (batch, nodes, channels), CPU),
-        pointer(problem.values.float(), (batch, nodes, channels), CPU),
+        image_pointer(problem.pixels, shape),
+        pointer(problem.keys, (batch, nodes, channels), CPU, FLOATS),
+        pointer(problem.values, (batch, nodes, channels), CPU, FLOATS),
         pointer(problem.node_mask, (batch, nodes), CPU, (torch.bool,)),
         image_pointer(result, shape),
         image_pointer(gradient, shape),

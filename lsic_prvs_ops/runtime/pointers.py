@@ -42,5 +42,5 @@ def pointer(
 
 
 def image_pointer(image: Tensor | None, shape: Sequence[int]) -> Pointer | None:
-    """A float32 image on the CPU as (batch, channels, pixels). A dense image is not copied, so it may be written to."""
-    return None if image is None else pointer(image.flatten(2), (shape[0], shape[1], shape[2] * shape[3]), CPU)
+    """An image on the CPU as (batch, channels, pixels). A dense image is not copied, so it may be written to."""
+    return None if image is None else pointer(image.flatten(2), (shape[0], shape[1], shape[2] * shape[3]), CPU, FLOATS)

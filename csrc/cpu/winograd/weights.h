@@ -19,15 +19,15 @@ class WeightBlock {
 
   void read() const {
     clear_padding({buffer_, kBlock}, sources_.count * plan_.kernel_area(), sinks_.count);
-    for_each_slice([&](Matrix ours, Matrix theirs, Index rows) { copy(ours, theirs, rows, sinks_.count); });
+    for_each_slice([&](Matrix ours, Stored theirs, Index rows) { copy(ours, theirs, rows, sinks_.count); });
   }
 
   void write() const {
-    for_each_slice([&](Matrix ours, Matrix theirs, Index rows) { copy(theirs, ours, rows, sinks_.count); });
+    for_each_slice([&](Matrix ours, Stored theirs, Index rows) { copy(theirs, ours, rows, sinks_.count); });
   }
 
   void look_ahead(Lookahead& ahead) const {
-    for_each_slice([&](Matrix, Matrix theirs, Index rows) { ahead.add(theirs, rows, sinks_.count); });
+    for_each_slice([&](Matrix, Stored theirs, Index rows) { ahead.add(theirs, rows, sinks_.count); });
   }
 
  private:
@@ -39,16 +39,17 @@ class WeightBlock {
     const Index area = plan_.kernel_area(), tap_stride = weight.stride[weight.size[3] > 1 ? 3 : 2];
     const Index source_stride = weight.stride[plan_.reversed ? 0 : 1],
                 sink_stride = weight.stride[plan_.reversed ? 1 : 0];
-    float* corner = weight.floats() + sources_.first * source_stride + sinks_.first * sink_stride;
+    const Index corner = sources_.first * source_stride + sinks_.first * sink_stride;
     if (source_stride == area * tap_stride) {
-      visit(Matrix{buffer_, kBlock}, Matrix{corner, tap_stride, sink_stride}, sources_.count * area);
+      visit(Matrix{buffer_, kBlock}, Stored{weight, corner, tap_stride, sink_stride}, sources_.count * area);
     } else if (source_stride == 1) {
       for (Index tap = 0; tap < area; ++tap)
-        visit(Matrix{buffer_ + tap * kBlock, area * kBlock}, Matrix{corner + tap * tap_stride, 1, sink_stride},
+        visit(Matrix{buffer_ + tap * kBlock, area * kBlock}, Stored{weight, corner + tap * tap_stride, 1, sink_stride},
               sources_.count);
     } else {
       for (Index source = 0; source < sources_.count; ++source)
-        visit(Matrix{taps_of(source), kBlock}, Matrix{corner + source * source_stride, tap_stride, sink_stride}, area);
+        visit(Matrix{taps_of(source), kBlock}, Stored{weight, corner + source * source_stride, tap_stride, sink_stride},
+              area);
     }
   }
 
