@@ -7,7 +7,7 @@
 namespace lsic::LSIC_ISA {
 namespace {
 
-constexpr Index kPixels = 96;            // Of the coarse image, in one product.
+constexpr Index kPixels = kLanes == 16 ? 192 : 96;  // Of the coarse image, in one product.
 constexpr Index kDepth = 8192 / kBlock;  // So that a panel of the right factor stays in the first-level cache.
 
 // At stride 1 a convolution is the transpose of one with a reversed kernel, so either image may be the fine one.

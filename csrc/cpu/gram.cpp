@@ -8,7 +8,7 @@
 namespace lsic::LSIC_ISA {
 namespace {
 
-constexpr Index kPixels = 3072 / kBlock;  // Two blocks of channels of them fit the first-level cache.
+constexpr Index kPixels = 96;
 
 // A (rows, channels) matrix stored as consecutive (rows, kBlock) blocks.
 struct Blocked {

@@ -63,7 +63,7 @@ void apply_factor(Matrix stage, const Tensor& factor, const Row& row, Range chan
     if (by == 1.0f) continue;  // As it is nearly everywhere, for masks and scales alike.
     float* values = stage.data + pixel * stage.row_stride;
     for_each_vector(channels.count, [&](Index c, auto lanes) {
-      lanes.store(values + c, masked(lanes.load(values + c), lanes.filled(by)));
+      lanes.store(values + c, by == 0.0f ? lanes.filled(0.0f) : lanes.load(values + c) * by);  // NaN times 0 is NaN.
     });
   }
 }

@@ -40,7 +40,10 @@ def _plan(problem: Convolution, weight: Tensor) -> Plan:
     is_delicate = limit > 0 and scale is not None and scale.numel() > 0 and bool(scale.max() > limit)
     shapes = (problem.inputs[0].shape, problem.output_shape)
     fine, coarse = shapes[::-1] if geometry.transposed else shapes
-    return cpu_costs.plan(weight.shape, tuple(geometry.stride), tuple(geometry.padding), fine, coarse, is_delicate)
+    kernels, steps = cpu_extension(), (tuple(geometry.stride), tuple(geometry.padding))
+    is_native = weight.dtype == torch.bfloat16 and kernels.multiplies_bfloat16()
+    multiplier = "bfloat16" if is_native else kernels.instruction_set()
+    return cpu_costs.plan(weight.shape, *steps, fine, coarse, is_delicate, multiplier)
 
 
 def forward(problem: Convolution) -> Tensor:

@@ -15,7 +15,6 @@ LARGEST_STRIDE = 4
 
 # Eight points round most, and renormalisation magnifies that along a border, which is most of a small map.
 _SMALLEST_GRID_FOR_EIGHT_POINTS = 12
-_LANES = 8
 
 
 class Unknown(IntEnum):
@@ -39,6 +38,10 @@ class _Shape(NamedTuple):
     batch: int
     fine: Size
     coarse: Size
+    lanes: int
+
+    def in_lanes(self, channels: int) -> int:
+        return math.ceil(channels / self.lanes) * self.lanes
 
 
 class _Work(NamedTuple):
@@ -54,15 +57,28 @@ class _Work(NamedTuple):
         return sum(amount * price for amount, price in zip(self, prices, strict=True))
 
 
-# Least-squares fits to the times of 830 random layers on two AVX2 cores, in picoseconds for one unknown.
-_WINOGRAD_PRICES = _Work(13, 285, 230, 145, 6e7)
-_DIRECT_PRICES = _Work(11.5, 173, 200, 800, 5e7)
-_TORCH_PRICES = _Work(14, 1300, 760, 780, 1.6e8)  # With the passes around it.
-_WORTH_THREADS = 6.5e7  # A shorter call is over before a thread wakes.
+class _Prices(NamedTuple):
+    """Least-squares fits to the times of some 700 random layers on two cores, in picoseconds for one unknown."""
+
+    lanes: int
+    winograd: _Work
+    direct: _Work
+    torch: _Work  # With the passes around it.
+    worth_threads: float  # A shorter call is over before a thread wakes.
 
 
-def _in_lanes(channels: int) -> int:
-    return math.ceil(channels / _LANES) * _LANES
+# From Zen 3 for AVX2, which also stands for the other instruction sets, and from Zen 5 for the rest.
+_PRICES = {
+    "avx2": _Prices(
+        8, _Work(13, 285, 230, 145, 6e7), _Work(11.5, 173, 200, 800, 5e7), _Work(14, 1300, 760, 780, 1.6e8), 6.5e7
+    ),
+    "avx512": _Prices(
+        16, _Work(6.4, 125, 101, 59, 2.1e7), _Work(4.4, 56, 67, 237, 1.5e7), _Work(3.2, 656, 302, 288, 6e7), 3.5e7
+    ),
+    "bfloat16": _Prices(
+        16, _Work(6.2, 140, 106, 66, 2.3e7), _Work(2.7, 81, 63, 272, 1.6e7), _Work(1.9, 892, 436, 368, 8.4e7), 5e7
+    ),
+}
 
 
 def _transforms_for(shape: _Shape) -> list[Transform]:
@@ -81,12 +97,15 @@ def _winograd_work(shape: _Shape, unknown: Unknown, transform: Transform) -> _Wo
         sides = zip(shape.fine, shape.stride, shape.padding, strict=True)
         grid = tuple(math.ceil((size + padding % stride) / stride) for size, stride, padding in sides)
     values = points**2 * shape.batch * math.prod(math.ceil(size / (points - taps + 1)) for size in grid)
-    pairs = phases * (_in_lanes(fine) * coarse if unknown == Unknown.FINE else fine * _in_lanes(coarse))
+    pairs = phases * (shape.in_lanes(fine) * coarse if unknown == Unknown.FINE else fine * shape.in_lanes(coarse))
     # A phase with a tap too few skips one of its points.
     axes = zip(shape.weight[2:], shape.stride, strict=True)
     computed = math.prod(1 - min(stride, taps * stride - size) / (stride * points) for size, stride in axes)
     return _Work(
-        computed * values * pairs, values * phases * _in_lanes(fine), values * _in_lanes(coarse), points**2 * pairs
+        computed * values * pairs,
+        values * phases * shape.in_lanes(fine),
+        values * shape.in_lanes(coarse),
+        points**2 * pairs,
     )
 
 
@@ -96,13 +115,18 @@ def _direct_work(shape: _Shape, unknown: Unknown) -> _Work:
     if max(shape.stride) == 1 and filters < channels:  # The kernel takes its patches from the narrower image.
         filters, channels, pixels = channels, filters, shape.batch * math.prod(shape.fine)
     patch = height * width * channels
-    pairs = max(_in_lanes(patch) * filters, patch * _in_lanes(filters))
-    return _Work(pixels * pairs, pixels * height * _in_lanes(width * channels), pixels * _in_lanes(filters), pairs)
+    pairs = max(shape.in_lanes(patch) * filters, patch * shape.in_lanes(filters))
+    return _Work(
+        pixels * pairs, pixels * height * shape.in_lanes(width * channels), pixels * shape.in_lanes(filters), pairs
+    )
 
 
 def _torch_work(shape: _Shape) -> _Work:
     coarse, fine, *kernel_size = shape.weight
-    pixels, pairs = shape.batch * math.prod(shape.coarse), math.prod(kernel_size) * _in_lanes(fine) * _in_lanes(coarse)
+    pixels, pairs = (
+        shape.batch * math.prod(shape.coarse),
+        math.prod(kernel_size) * shape.in_lanes(fine) * shape.in_lanes(coarse),
+    )
     # It skips the taps that fall on padding.
     inside = math.prod(
         max(0.25, 1 - (taps // 2) ** 2 / (taps * size)) for taps, size in zip(kernel_size, shape.fine, strict=True)
@@ -111,15 +135,18 @@ def _torch_work(shape: _Shape) -> _Work:
 
 
 @functools.lru_cache(4096)
-def plan(weight: Size, stride: Size, padding: Size, fine: Size, coarse: Size, only_direct: bool) -> Plan:
-    """From the shapes of the weight and of the two images."""
-    shape, cheapest = _Shape(weight, stride, padding, fine[0], fine[2:], coarse[2:]), []
+def plan(
+    weight: Size, stride: Size, padding: Size, fine: Size, coarse: Size, only_direct: bool, multiplier: str
+) -> Plan:
+    """From the shapes of the weight and the two images. `multiplier` is the instruction set, or "bfloat16"."""
+    prices = _PRICES.get(multiplier, _PRICES["avx2"])
+    shape, cheapest = _Shape(weight, stride, padding, fine[0], fine[2:], coarse[2:], prices.lanes), []
     for unknown in Unknown:
-        options = [(_direct_work(shape, unknown).priced(_DIRECT_PRICES), DIRECT)]
+        options = [(_direct_work(shape, unknown).priced(prices.direct), DIRECT)]
         for transform in [] if only_direct else _transforms_for(shape):
-            options.append((_winograd_work(shape, unknown, transform).priced(_WINOGRAD_PRICES), transform))
+            options.append((_winograd_work(shape, unknown, transform).priced(prices.winograd), transform))
         cheapest.append(min(options))
     costs, transforms = zip(*cheapest, strict=True)
     # Torch's strided 1×1 convolution can crash or hang on AVX2 with a few channels, stored channels-last.
-    beats_torch = math.prod(weight[2:]) == 1 or sum(costs) / len(costs) < _torch_work(shape).priced(_TORCH_PRICES)
-    return Plan(transforms, beats_torch, max(costs) < _WORTH_THREADS)
+    beats_torch = math.prod(weight[2:]) == 1 or sum(costs) / len(costs) < _torch_work(shape).priced(prices.torch)
+    return Plan(transforms, beats_torch, max(costs) < prices.worth_threads)

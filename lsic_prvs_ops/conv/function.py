@@ -12,9 +12,10 @@ from lsic_prvs_ops.conv.geometry import SCHEMA, Geometry
 from lsic_prvs_ops.conv.problem import Convolution, Needs
 from lsic_prvs_ops.runtime import custom_ops, routes
 from lsic_prvs_ops.runtime.pointers import DTYPE_CODES
-from lsic_prvs_ops.runtime.tensors import empty_like, format_of
+from lsic_prvs_ops.runtime.tensors import empty_like, format_of, zeros_in_little_memory
 
 _BACKENDS = routes.Backends("convolution", cpu, cuda, library)
+_WORTH_SHRINKING = 2**16  # Output values.
 _ARGUMENTS = (
     f"Tensor[] inputs, Tensor?[] masks, Tensor weight, Tensor? bias, Tensor? scale, Tensor? gate, float slope, "
     f"float scale_limit, {SCHEMA}"
@@ -122,7 +123,11 @@ class ConvolveFunction(torch.autograd.Function):
         else:
             output = _launch_forward(backend, problem)
         ctx.backend, ctx.route, ctx.settings = backend, route, problem[6:]
-        ctx.save_for_backward(output if problem.slope != 1 else None, *problem[2:6], *problem.inputs, *problem.masks)
+        activated, inputs = output if problem.slope != 1 else None, problem.inputs
+        if backend is cpu and not ctx.needs_input_grad[3] and output.numel() >= _WORTH_SHRINKING:
+            # With a frozen weight, backward reads only the output's signs and the inputs' shapes.
+            activated, inputs = None if activated is None else output > 0, [zeros_in_little_memory(x) for x in inputs]
+        ctx.save_for_backward(activated, *problem[2:6], *inputs, *problem.masks)
         return output
 
     @staticmethod
@@ -131,6 +136,8 @@ class ConvolveFunction(torch.autograd.Function):
         activated, first_mask = saved[0], 3 + len(needed)
         problem = Convolution(saved[5:first_mask], saved[first_mask:], *saved[1:5], *ctx.settings)
         if custom_ops.backward_needs_reference(gradient):
+            if activated is not None and activated.dtype == torch.bool:
+                gradient, problem = gradient.where(activated, gradient * problem.slope), problem._replace(slope=1.0)
 
             def formula(weight: Tensor, bias: Tensor | None, *inputs: Tensor) -> Tensor:
                 return reference.convolve(problem._replace(inputs=inputs, weight=weight, bias=bias))

@@ -28,6 +28,12 @@ def empty_like(tensor: Tensor, shape: Sequence[int] | None = None, dtype: torch.
     return torch.empty(shape, dtype=dtype or tensor.dtype, device=tensor.device, memory_format=format_of(tensor))
 
 
+def zeros_in_little_memory(image: Tensor) -> Tensor:
+    """With the shape, type and memory format of a 2d image. Its elements overlap, so it is only for reading."""
+    strides = (0, 1, 0, 2) if format_of(image) == torch.channels_last else (0, 0, 0, 0)
+    return image.new_zeros(image.shape[1] + 2 * image.shape[3]).as_strided(image.shape, strides)
+
+
 def accumulation_dtype(dtype: torch.dtype) -> torch.dtype:
     return torch.float64 if dtype == torch.float64 else torch.float32
 

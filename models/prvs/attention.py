@@ -11,8 +11,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from lsic_prvs_ops.conv.plain import conv2d
 from lsic_prvs_ops.diagonals.function import sum_diagonals, takes_chosen_rows
 from lsic_prvs_ops.diagonals.reference import NEIGHBOURS, NeighbourSum
+from lsic_prvs_ops.runtime.routes import may_read
 from lsic_prvs_ops.runtime.tensors import accumulation_dtype, without_autocast
 
 # The scores hold the square of this many entries, so larger maps are pooled down to it.
@@ -73,12 +75,20 @@ def _rebuild(features: Tensor, known: Tensor, wanted: Tensor) -> Tensor:
         weighed = _grown(pasted)
         scored = _grown(weighed)
         queries = queries[:, scored.flatten()]
-    matches = sum_diagonals(queries @ patches.mT, size, scored, weighed)
+    matches = sum_diagonals(_product(queries, patches.mT), size, scored, weighed)
     weights = _SharpSoftmax.apply(torch.addcmul(excluded.flatten(2), matches, inverse_norm.flatten(2)))
-    rebuilt = sum_diagonals(weights, size, weighed, pasted) @ patches / 9
+    rebuilt = _product(sum_diagonals(weights, size, weighed, pasted), patches) / 9
     if pasted is not None:
         rebuilt = torch.zeros_like(patches).index_copy(1, pasted.flatten().nonzero()[:, 0], rebuilt)
     return rebuilt.mT.unflatten(2, size)
+
+
+def _product(rows: Tensor, matrix: Tensor) -> Tensor:
+    """rows @ matrix. As a 1×1 convolution it uses our matrix kernel, which on AMD's AVX-512 is twice torch's speed."""
+    if not may_read(rows) or len(rows) != 1 or rows.numel() == 0:
+        return rows @ matrix
+    column = rows.unsqueeze(2).permute(0, 3, 1, 2)  # The threads divide an image by its height.
+    return conv2d(column, matrix.mT.view(*matrix.shape[:0:-1], 1, 1)).squeeze(3).mT
 
 
 def _grown(positions: Tensor) -> Tensor:

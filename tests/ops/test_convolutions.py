@@ -13,6 +13,7 @@ from lsic_prvs_ops.conv import cpu_costs, cuda_products
 from lsic_prvs_ops.runtime.extensions import cpu_extension
 from tests.ops.convolutions import Drawn, convolutions
 from tests.routes import (
+    FLOAT32_LIMIT,
     NEEDS_GPU,
     Route,
     assert_matches_reference,
@@ -22,6 +23,7 @@ from tests.routes import (
     laid_out,
     layouts,
     random_mask,
+    relative_error,
 )
 
 
@@ -144,7 +146,8 @@ def test_each_gpu_product_on_shapes_that_would_go_to_the_other(route, in_triton,
 @pytest.mark.parametrize("instruction_set", cpu_extension().instruction_sets())
 def test_each_cpu_kernel_on_shapes_that_would_go_to_the_other(kernel, instruction_set, monkeypatch):
     route, free = Route("fused", "cpu", instruction_set), cpu_costs._Work(0, 0, 0, 0, 0)
-    monkeypatch.setattr(cpu_costs, f"_{kernel.upper()}_PRICES", free)
+    for name, prices in cpu_costs._PRICES.items():
+        monkeypatch.setitem(cpu_costs._PRICES, name, prices._replace(**{kernel: free}))
     monkeypatch.setattr(
         cpu_costs, "plan", lambda *shape, plan=cpu_costs.plan.__wrapped__: plan(*shape)._replace(is_tiny=False)
     )
@@ -172,12 +175,43 @@ def test_tiles_that_lie_in_a_hole(hole, settings, width, monkeypatch):
     assert_matches_reference(Route("fused"), drawn.call, tensors)
 
 
+@pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_frozen_layer_keeps_only_signs_for_backward(layout, create_graph):
+    parts = [laid_out(torch.randn(2, width, 40, 41), layout).requires_grad_() for width in (17, 2)]
+    weight, bias, kept = torch.randn(24, 19, 3, 3), torch.randn(24, requires_grad=True), []
+
+    def keep(tensor):
+        kept.append(tensor.untyped_storage().nbytes())
+        return tensor
+
+    with ops.use_route("fused"), torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+        output = ops.functional.conv2d(parts, weight, bias, padding=1, negative_slope=0.25)
+    assert sum(kept) < output.nbytes / 3
+
+    direction = torch.randn_like(output, requires_grad=True)
+    linear = torch.nn.functional.conv2d(torch.cat(parts, 1), weight, bias, padding=1)
+    found, expected = (
+        torch.autograd.grad(result, [*parts, bias], direction, create_graph=create_graph)
+        for result in (output, linear.where(output > 0, linear / 4))
+    )
+    if create_graph:
+        found, expected = (torch.autograd.grad(first[0].square().sum(), direction) for first in (found, expected))
+    else:
+        assert found[0].stride() == parts[0].stride()
+    for ours, theirs in zip(found, expected, strict=True):
+        assert relative_error(ours, theirs.double()) <= FLOAT32_LIMIT
+
+
 @pytest.mark.parametrize(
     ("weight", "side", "transform"),
     [((512, 512, 3, 3), 4, (4, 3)), ((64, 64, 3, 3), 64, (6, 3)), ((64, 2, 7, 7), 64, cpu_costs.DIRECT)],
 )
-def test_small_maps_get_small_tiles_and_few_channels_none(weight, side, transform):
-    plan = cpu_costs.plan(weight, (1, 1), (1, 1), (4, weight[1], side, side), (4, weight[0], side, side), False)
+@pytest.mark.parametrize("multiplier", cpu_costs._PRICES)
+def test_small_maps_get_small_tiles_and_few_channels_none(weight, side, transform, multiplier):
+    plan = cpu_costs.plan(
+        weight, (1, 1), (1, 1), (4, weight[1], side, side), (4, weight[0], side, side), False, multiplier
+    )
     assert plan.transforms[cpu_costs.Unknown.COARSE] == transform
 
 

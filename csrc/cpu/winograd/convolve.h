@@ -28,7 +28,7 @@ class Convolve {
  private:
   using Tiling = Tiles<Points, Taps>;
   static constexpr int kArea = Points * Points;
-  static constexpr Index kTilesAtOnce = (Points == 8 ? 768 : 1536) / kBlock;  // A segment of them fits in L2.
+  static constexpr Index kTilesAtOnce = Points == 8 ? 24 : 48;  // A segment of them fits in L2.
 
   static void with_stored_weights(const Plan& plan, int threads) {
     const Index sources = plan.source.segments(), sinks = plan.sink.segments();
