@@ -43,6 +43,9 @@ def _check_agreement(case: Case, setup: Setup) -> None:
 def measure(suite: str, case: Case, setup: Setup, graphs: bool) -> list[Row]:
     _check_agreement(case, setup)
     peaks = {name: peak_bytes(run, setup.device) + case.resident_bytes for name, run in case.contestants.items()}
+    if setup.device.type == "cpu" and not math.isnan(most := max(peaks.values())):
+        # The heap goes on growing for a few runs, and whoever first touches a page would pay for it.
+        torch.ones(int(most), dtype=torch.uint8)
     times = best_times(case.contestants, setup.device, setup.quick)
     replays = {name: as_cuda_graph(run) for name, run in case.contestants.items()} if graphs else {}
     graph_times = best_times(replays, setup.device, setup.quick)

@@ -96,10 +96,11 @@ class Worker {
       const Range block{first, lesser(kPixels, own.end() - first)};
       const Range next{block.end(), lesser(kPixels, own.end() - block.end())};
       ahead_.reset();
-      for (const Tensor* image : {&problem_.pixels, &problem_.gradient, &problem_.result})
+      for (const Tensor* image : {&problem_.pixels, &problem_.gradient})
         if (*image) ahead_.add(rows_of(*image, next), next.count, channels_);
+      if (problem_.result) ahead_.add_output(rows_of(problem_.result, next), next.count, channels_);
       const Matrix result = problem_.gradient ? backward(block) : forward(block);
-      if (problem_.result) copy(rows_of(problem_.result, block), result, block.count, channels_);
+      if (problem_.result) write_out(rows_of(problem_.result, block), result, block.count, channels_);
     }
     if (problem_.key_sums) {
       scatter(problem_.key_sums, share, keys_);

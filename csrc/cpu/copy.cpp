@@ -56,13 +56,17 @@ struct Run {
   }
 
   template <class Element>
+  static LSIC_INLINE auto narrowed(Values values) {
+    if constexpr (std::is_same_v<Element, float>)
+      return values;
+    else
+      return __builtin_convertvector(narrow_bits<Words>(values, Element{}), Halves);
+  }
+
+  template <class Element>
   static LSIC_INLINE void store(Element* to, Values values) {
-    if constexpr (std::is_same_v<Element, float>) {
-      memcpy(to, &values, sizeof(values));
-    } else {
-      const auto bits = __builtin_convertvector(narrow_bits<Words>(values, Element{}), Halves);
-      memcpy(to, &bits, sizeof(bits));
-    }
+    const auto elements = narrowed<Element>(values);
+    memcpy(to, &elements, sizeof(elements));
   }
 
   // Swaps the two off-diagonal quarters of every square of side 2 * Half, and then those of smaller ones.
@@ -148,7 +152,21 @@ void copy_as(Stored target, Stored source, Index rows, Index columns) {
     copy_elements(to, from, rows, columns);
 }
 
+template <class To>
+void stream_rows(Typed<To> target, Matrix source, Index rows, Index columns) {
+  for (Index row = 0; row < rows; ++row)
+    for (Index column = 0; column < columns; column += kLanes)
+      stream(target.at(row, 0) + column, Run<kLanes>::narrowed<To>(load_vec(&source.at(row, 0) + column)));
+}
+
 }  // namespace
+
+void write_out(Stored target, Matrix source, Index rows, Index columns) {
+  if (!target.is_streamed(columns)) return copy(target, source, rows, columns);
+  with_stored_type(target.dtype, [&](auto stored) {
+    if constexpr (sizeof(stored) > 1) stream_rows(Typed<decltype(stored)>(target), source, rows, columns);
+  });
+}
 
 void copy(Stored target, Stored source, Index rows, Index columns) {
   if (target.dtype == Dtype::BFloat16)

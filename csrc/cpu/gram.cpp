@@ -104,13 +104,14 @@ void mix_channels(const Tensor& result, const Tensor& features, const Tensor& ma
       const Index count = lesser(kPixels, own.end() - first);
       stage.fill(pixels.from(first, 0), count);
       Lookahead ahead;
-      for (const Stored& next : {pixels, mixed})
-        ahead.add(next.from(first + count, 0), lesser(kPixels, own.end() - first - count), channels);
+      const Range next{first + count, lesser(kPixels, own.end() - first - count)};
+      ahead.add(pixels.from(next.first, 0), next.count, channels);
+      ahead.add_output(mixed.from(next.first, 0), next.count, channels);
       for (Index to = 0; to < stage.blocks(); ++to) {
         for (Index from = 0; from < stage.blocks(); ++from)
           multiply(output, stage.block(from), mixing.block(to).from(from * kBlock, 0), count, stage.width(to),
                    stage.width(from), add_unless(from == 0), ahead);
-        copy(mixed.from(first, to * kBlock), output, count, stage.width(to));
+        write_out(mixed.from(first, to * kBlock), output, count, stage.width(to));
       }
     }
   });

@@ -18,6 +18,7 @@ struct Image {
   const Part* parts;
   Index part_count;
   float slope;
+  bool is_output = false;
 
   LSIC_INLINE Index batch() const { return parts[0].values.size[0]; }
   LSIC_INLINE Index height() const { return parts[0].values.size[2]; }

@@ -19,6 +19,10 @@ class Lookahead {
     }
   }
 
+  void add_output(Stored matrix, Index rows, Index columns) {
+    if (!matrix.is_streamed(columns)) add(matrix, rows, columns);
+  }
+
   LSIC_INLINE void fetch(Index lines) {
     for (; lines > 0 && (line_ < end_ || start_next_run()); --lines, line_ += kLineBytes)
       __builtin_prefetch(reinterpret_cast<const void*>(line_), 0, 2);

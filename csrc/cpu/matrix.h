@@ -20,11 +20,24 @@ struct Stored {
   void* data;
   Dtype dtype;
   Index row_stride, column_stride;
+  bool is_large = false;  // Whether the whole tensor would outgrow the caches.
 
   Stored(Matrix matrix)
       : data(matrix.data), dtype(Dtype::Float32), row_stride(matrix.row_stride), column_stride(matrix.column_stride) {}
   Stored(const Tensor& tensor, Index offset, Index row_stride, Index column_stride)
-      : data(tensor.address(offset)), dtype(tensor.dtype), row_stride(row_stride), column_stride(column_stride) {}
+      : data(tensor.address(offset)),
+        dtype(tensor.dtype),
+        row_stride(row_stride),
+        column_stride(column_stride),
+        is_large(tensor.size[0] * tensor.size[1] * tensor.size[2] * greater(tensor.size[3], 1) * bytes_of(dtype) >=
+                 8 << 20) {}
+
+  // Whether `write_out` takes rows of this length past the cache. They must be whole lines.
+  bool is_streamed(Index columns) const {
+    const Index bytes = bytes_of(dtype),
+                bits = reinterpret_cast<std::intptr_t>(data) | row_stride * bytes | columns * bytes;
+    return kCanStream && is_large && column_stride == 1 && bits % (kCacheLine * sizeof(float)) == 0;
+  }
 
   Stored from(Index row, Index column) const {
     Stored corner = *this;
@@ -58,6 +71,9 @@ Multiply multiply_for(Dtype dtype);
 
 // Any strides; fast when either axis of each side is contiguous. One side must be float32, and bytes are only read.
 void copy(Stored target, Stored source, Index rows, Index columns);
+
+// The same from contiguous rows, for a result that the kernel will not read again.
+void write_out(Stored target, Matrix source, Index rows, Index columns);
 
 // Adds contiguous rows, up to a whole number of vectors.
 inline void add(Matrix target, Matrix source, Index rows, Index columns) {

@@ -69,18 +69,20 @@ std::vector<Part> parts_of(const ImageArgument& image) {
 void convolve(int unknown, const ImageArgument& fine, const ImageArgument& coarse, Tensor weight, Tensor bias,
               Tensor gate, Pair stride, Pair padding, std::array<int, 2> transform, int threads) {
   const std::vector<Part> fine_parts = parts_of(fine), coarse_parts = parts_of(coarse);
-  const Convolution problem{{fine_parts.data(), static_cast<Index>(fine_parts.size()), fine.second},
-                            {coarse_parts.data(), static_cast<Index>(coarse_parts.size()), coarse.second},
-                            weight,
-                            {stride[0], stride[1]},
-                            {padding[0], padding[1]},
-                            bias,
-                            gate,
-                            transform[0],
-                            transform[1]};
+  const auto sought = static_cast<Unknown>(unknown);
+  const Convolution problem{
+      {fine_parts.data(), static_cast<Index>(fine_parts.size()), fine.second, sought == Unknown::Fine},
+      {coarse_parts.data(), static_cast<Index>(coarse_parts.size()), coarse.second, sought == Unknown::Coarse},
+      weight,
+      {stride[0], stride[1]},
+      {padding[0], padding[1]},
+      bias,
+      gate,
+      transform[0],
+      transform[1]};
   if (problem.points == 0)
-    kernels().convolve_directly(problem, static_cast<Unknown>(unknown), threads);
-  else if (!kernels().winograd(problem, static_cast<Unknown>(unknown), threads))
+    kernels().convolve_directly(problem, sought, threads);
+  else if (!kernels().winograd(problem, sought, threads))
     throw pybind11::value_error("no such Winograd transform is built");
 }
 

@@ -25,7 +25,7 @@ class Product {
 
  private:
   static constexpr int kPanelVectors = kRegisters == 32 ? 4 : 2;
-  static constexpr int kMultipliesPerLine = 48;  // Vector multiplications while memory brings one line.
+  static constexpr int kMultipliesPerLine = kLanes == 16 ? 32 : 48;  // Of vectors, while memory brings one line.
 
   // As many rows as leave registers for one row of `right` and one element of `left`.
   static constexpr int most_rows(int vectors) { return lesser(8, (kRegisters - 1 - vectors) / vectors); }

@@ -16,12 +16,17 @@ template <class Body>
 void parallel_for(Index tasks, int threads, const Body& body) {
 #if defined(_OPENMP)
   if (threads > 1 && tasks > 1) {
-#pragma omp parallel for schedule(guided) num_threads(threads)
-    for (Index task = 0; task < tasks; ++task) body(task, omp_get_thread_num());
+#pragma omp parallel num_threads(threads)
+    {
+#pragma omp for schedule(guided) nowait
+      for (Index task = 0; task < tasks; ++task) body(task, omp_get_thread_num());
+      finish_streaming();
+    }
     return;
   }
 #endif
   for (Index task = 0; task < tasks; ++task) body(task, 0);
+  finish_streaming();
 }
 
 struct Range {
@@ -46,7 +51,7 @@ class Scratch {
  public:
   explicit Scratch(Index floats, Index copies = 1)
       : length_(round_up(floats, kCacheLine)),
-        data_(static_cast<float*>(::operator new(length_* copies * sizeof(float), kAlignment))) {}
+        data_(static_cast<float*>(::operator new(length_ * copies * sizeof(float), kAlignment))) {}
   Scratch(const Scratch&) = delete;
   Scratch& operator=(const Scratch&) = delete;
   ~Scratch() { ::operator delete(data_, kAlignment); }

@@ -107,7 +107,10 @@ void look_ahead_to_row(Lookahead& ahead, const Image& image, Row row) {
   clip(row, image);
   if (row.count == 0) return;
   for (const Part* part = image.parts; part < image.parts + image.part_count; ++part) {
-    ahead.add(pixels_of(part->values, row, 0), row.count, part->values.size[1]);
+    if (image.is_output)
+      ahead.add_output(pixels_of(part->values, row, 0), row.count, part->values.size[1]);
+    else
+      ahead.add(pixels_of(part->values, row, 0), row.count, part->values.size[1]);
     if (part->activated) ahead.add(pixels_of(part->activated, row, 0), row.count, part->values.size[1]);
   }
 }
@@ -120,7 +123,7 @@ void write_row(const Image& image, const Tensor& bias, const Tensor& gate, Matri
   });
   if (bias || image.slope != 1.0f) shift_and_activate(inside, bias, gate, image.slope, row, channels);
   for_each_part(image, channels, [&](const Part& part, Range own, Index column) {
-    copy(pixels_of(part.values, row, own.first), inside.from(0, column), row.count, own.count);
+    write_out(pixels_of(part.values, row, own.first), inside.from(0, column), row.count, own.count);
   });
 }
 

@@ -1,7 +1,7 @@
 // The vector type of this build, from the compiler's portable vector extension.
 #pragma once
 
-#if defined(__AVX512F__)
+#if defined(__AVX2__)
 #include <immintrin.h>
 #endif
 
@@ -38,6 +38,26 @@ using UnalignedVec = float __attribute__((vector_size(kLanes * sizeof(float)), a
 LSIC_INLINE Vec load_vec(const float* from) { return *reinterpret_cast<const UnalignedVec*>(from); }
 LSIC_INLINE void store_vec(float* to, Vec value) { *reinterpret_cast<UnalignedVec*>(to) = value; }
 LSIC_INLINE Vec broadcast(float value) { return value - Vec{}; }
+
+// A store that goes straight to memory, without first reading the cache line. It must be aligned.
+#if defined(__AVX2__) && !defined(LSIC_LANES)
+constexpr bool kCanStream = true;
+
+template <class Vector>
+LSIC_INLINE void stream(void* to, Vector value) {
+  if constexpr (sizeof(Vector) == 16) _mm_stream_si128(static_cast<__m128i*>(to), (__m128i)value);
+  if constexpr (sizeof(Vector) == 32) _mm256_stream_si256(static_cast<__m256i*>(to), (__m256i)value);
+  if constexpr (sizeof(Vector) == 64) _mm512_stream_si512(static_cast<__m512i*>(to), (__m512i)value);
+}
+
+LSIC_INLINE void finish_streaming() { _mm_sfence(); }
+#else
+constexpr bool kCanStream = false;
+
+template <class Vector>
+LSIC_INLINE void stream(void*, Vector) {}
+LSIC_INLINE void finish_streaming() {}
+#endif
 
 // Ways to reach the lanes of an array, so that one body serves its whole vectors and its ragged end.
 struct AllLanes {

@@ -68,15 +68,16 @@ class _Prices(NamedTuple):
 
 
 # From Zen 3 for AVX2, which also stands for the other instruction sets, and from Zen 5 for the rest.
+# Torch's products are priced no lower than on the largest layers, where they run at the processor's peak.
 _PRICES = {
     "avx2": _Prices(
         8, _Work(13, 285, 230, 145, 6e7), _Work(11.5, 173, 200, 800, 5e7), _Work(14, 1300, 760, 780, 1.6e8), 6.5e7
     ),
     "avx512": _Prices(
-        16, _Work(6.4, 125, 101, 59, 2.1e7), _Work(4.4, 56, 67, 237, 1.5e7), _Work(3.2, 656, 302, 288, 6e7), 3.5e7
+        16, _Work(6.4, 125, 101, 59, 2.1e7), _Work(4.4, 56, 67, 237, 1.5e7), _Work(4.3, 656, 302, 288, 6e7), 3.5e7
     ),
     "bfloat16": _Prices(
-        16, _Work(6.2, 140, 106, 66, 2.3e7), _Work(2.7, 81, 63, 272, 1.6e7), _Work(1.9, 892, 436, 368, 8.4e7), 5e7
+        16, _Work(6.2, 140, 106, 66, 2.3e7), _Work(2.7, 81, 63, 272, 1.6e7), _Work(2.1, 892, 436, 368, 8.4e7), 5e7
     ),
 }
 
