@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from benchmarks.case import Run, Setup, forward_and_backward
-from benchmarks.timing import seconds_of
+from benchmarks.timing import best_graph_times, best_times
 
 
 def textbook_partial_conv(
@@ -85,7 +85,8 @@ def best_pytorch(
     }
     runs = {"best channels-last" if last else "best NCHW": run for last, run in eager.items()}
     if setup.compiles:
-        last = min(eager, key=lambda last: min(seconds_of(eager[last], setup.device) for _ in range(3)))
+        times = (best_graph_times if setup.device.type == "cuda" else best_times)(runs, setup.device)
+        last = min(times, key=times.__getitem__) == "best channels-last"
         torch.compiler.reset()
         compiled = torch.compile(make(last), dynamic=False, options={"layout_optimization": last})
         runs["best compiled"] = forward_and_backward(compiled, tensors, last)

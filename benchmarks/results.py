@@ -11,7 +11,7 @@ from statistics import geometric_mean
 import torch
 
 from benchmarks.case import Case, Setup
-from benchmarks.timing import as_cuda_graph, best_times, ceilings, peak_bytes
+from benchmarks.timing import best_graph_times, best_times, ceilings, peak_bytes
 from lsic_prvs_ops.runtime.extensions import cpu_extension
 from lsic_prvs_ops.train.check_command import inventory
 
@@ -47,8 +47,7 @@ def measure(suite: str, case: Case, setup: Setup, graphs: bool) -> list[Row]:
         # The heap goes on growing for a few runs, and whoever first touches a page would pay for it.
         torch.ones(int(most), dtype=torch.uint8)
     times = best_times(case.contestants, setup.device, setup.quick)
-    replays = {name: as_cuda_graph(run) for name, run in case.contestants.items()} if graphs else {}
-    graph_times = best_times(replays, setup.device, setup.quick)
+    graph_times = best_graph_times(case.contestants, setup.device, setup.quick) if graphs else {}
     operations, bandwidth = ceilings(setup.device, setup.dtype, setup.quick)
     floor, found = max(case.operations / operations, case.least_bytes / bandwidth), inventory()
     return [

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from benchmarks.case import Run
 
 _FEWEST_ROUNDS, _MOST_ROUNDS, _SECONDS_EACH = 3, 200, 0.5
+_REPLAYS = 8  # Of a graph for each wait, which takes as long as a small operator.
 
 
 def seconds_of(run: Callable[[], object], device: torch.device) -> float:
@@ -34,14 +35,20 @@ def best_times(runs: Mapping[str, Callable[[], object]], device: torch.device, q
     return best
 
 
-def as_cuda_graph(run: Run) -> Callable[[], None]:
+def _as_cuda_graph(run: Run) -> Callable[[], object]:
     stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):
         run()
     with torch.cuda.graph(graph, stream=stream):
         run()
-    return graph.replay
+    return lambda: [graph.replay() for _ in range(_REPLAYS)]
+
+
+def best_graph_times(runs: Mapping[str, Run], device: torch.device, quick: bool = False) -> dict[str, float]:
+    """The same, with each run captured as a CUDA graph."""
+    replays = {name: _as_cuda_graph(run) for name, run in runs.items()}
+    return {name: seconds / _REPLAYS for name, seconds in best_times(replays, device, quick).items()}
 
 
 class _MallocInfo(ctypes.Structure):

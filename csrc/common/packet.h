@@ -58,7 +58,7 @@ using WholeRun = const Aligned<Stored>&;
 template <class Stored>
 LSIC_INLINE void load_run(Packet& packet, const Stored* first, Index step, int count) {
   if (Aligned<Stored>::fits(first, step, count)) {
-    const WholeRun<Stored> whole = *reinterpret_cast<const Aligned<Stored>*>(first);
+    WholeRun<Stored> whole = *reinterpret_cast<const Aligned<Stored>*>(first);
     LSIC_FOR_PACKET(i) packet.at[i] = widen(whole.at[i]);
   } else if (step == 0) {
     const float value = widen(*first);

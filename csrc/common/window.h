@@ -12,6 +12,13 @@ constexpr int kWindowsPerItem = 1;
 constexpr int kWindowsPerItem = 16;
 #endif
 
+#if defined(__CUDA_ARCH__)
+#define LSIC_PRAGMA(text) _Pragma(#text)
+#define LSIC_UNROLL_ON_GPU(times) LSIC_PRAGMA(unroll times)
+#else
+#define LSIC_UNROLL_ON_GPU(times)
+#endif
+
 struct WindowAxis {
   Index taps, stride, padding, dilation;
 };
@@ -55,7 +62,9 @@ struct WindowCount {
     const Index z = line / scale.size[3], y = line % scale.size[3], x = item * kWindowsPerItem;
     const int count = static_cast<int>(lesser(kWindowsPerItem, scale.size[4] - x));
     float valid[kWindowsPerItem] = {};
-    for (const WeightedPlane& plane : planes) {
+    LSIC_UNROLL_ON_GPU(kMostPlanes)  // Indexing them at run time would make each thread copy all the arguments.
+    for (int index = 0; index < kMostPlanes; ++index) {
+      const WeightedPlane& plane = planes[index];
       const Tensor& mask = plane.mask;
       if (!mask) break;
       float sums[kWindowsPerItem] = {};
@@ -97,6 +106,15 @@ struct WindowCount {
   template <class Stored>
   LSIC_INLINE void add_row(const Stored* row, const Tensor& mask, Index x, int count, float* sums) const {
     const Index size = mask.size[4], step = mask.stride[4], stride = width.stride;
+    if (kWindowsPerItem == 1 && !transposed) {  // With no branch between them, a row's loads overlap.
+      LSIC_UNROLL_ON_GPU(4)
+      for (Index tap = 0, from = x * stride - width.padding; tap < width.taps; ++tap, from += width.dilation) {
+        const bool inside = static_cast<std::uint64_t>(from) < static_cast<std::uint64_t>(size);
+        const float value = widen(row[inside ? from * step : 0]);
+        sums[0] += inside ? value : 0.0f;
+      }
+      return;
+    }
     for (Index tap = 0; tap < width.taps; ++tap) {
       const Index first = x * stride + tap * width.dilation - width.padding;
       const bool inside = !transposed && first >= 0 && first + (kWindowsPerItem - 1) * stride < size;

@@ -10,7 +10,7 @@ from lsic_prvs_ops.runtime.routes import Refusal
 from lsic_prvs_ops.runtime.tensors import empty_like
 from lsic_prvs_ops.runtime.triton_launch import block_for, ceil_div, launch, refusal_for, split_pixels
 
-_TILE_BYTES = 2**14
+_TILE_BYTES = 2**13
 
 
 def declines(image: Tensor) -> Refusal | None:

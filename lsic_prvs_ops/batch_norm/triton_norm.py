@@ -37,10 +37,10 @@ def _load_pair(pair: tl.tensor, channel: tl.tensor, inside: tl.tensor, CHANNELS:
 
 @triton.jit
 def _store_pair(
-    pair: tl.tensor, first: tl.tensor, second: tl.tensor, channel: tl.tensor, CHANNELS: tl.constexpr
+    pair: tl.tensor, first: tl.tensor, second: tl.tensor, channel: tl.tensor, inside: tl.tensor, CHANNELS: tl.constexpr
 ) -> None:
-    tl.store(pair + channel, first, channel < CHANNELS)
-    tl.store(pair + CHANNELS + channel, second, channel < CHANNELS)
+    tl.store(pair + channel, first, inside)
+    tl.store(pair + CHANNELS + channel, second, inside)
 
 
 @triton.jit
@@ -66,7 +66,7 @@ def moments_kernel(
     total = _down(totals)
     shift = total / (end - first)
     own = sums + tl.program_id(1) * 2 * CHANNELS
-    _store_pair(own, origin + shift, _down(squares) - total * shift, channel, CHANNELS)
+    _store_pair(own, origin + shift, _down(squares) - total * shift, channel, channel < CHANNELS, CHANNELS)
 
 
 @triton.jit
@@ -97,19 +97,18 @@ def normalise_kernel(
 ) -> None:  # fmt: skip
     channel, first, end = _own_part(pixels, share_length, BLOCK_CHANNELS)
     real = channel < CHANNELS
+    leads = real & (first == 0)  # As a branch, it fails to compile for some channel counts on Triton 3.6.
     if momentum is None:
         mean, variance = _load(running_mean + channel, real), _load(running_var + channel, real)
     else:
         mean, variance = _merge_moments(sums, channel, pixels, share_length, CHANNELS, BLOCK_PIXELS)
-        if first == 0:
-            old_mean, old_variance = _load(running_mean + channel, real), _load(running_var + channel, real)
-            tl.debug_barrier()  # Several threads hold each channel, and all must read before one writes.
-            unbiased = variance * pixels / (pixels - 1)
-            tl.store(running_mean + channel, old_mean + momentum * (mean - old_mean), real)
-            tl.store(running_var + channel, old_variance + momentum * (unbiased - old_variance), real)
+        old_mean, old_variance = _load(running_mean + channel, leads), _load(running_var + channel, leads)
+        tl.debug_barrier()  # Several threads hold each channel, and all must read before one writes.
+        unbiased = variance * pixels / (pixels - 1)
+        tl.store(running_mean + channel, old_mean + momentum * (mean - old_mean), leads)
+        tl.store(running_var + channel, old_variance + momentum * (unbiased - old_variance), leads)
     inverse_deviation = 1 / tl.sqrt_rn(variance + eps)
-    if first == 0:
-        _store_pair(statistics, mean, inverse_deviation, channel, CHANNELS)
+    _store_pair(statistics, mean, inverse_deviation, channel, leads, CHANNELS)
 
     gain, shift = _load(weight + channel, real), _load(bias + channel, real)
     for start in range(first, end, BLOCK_PIXELS):
@@ -152,7 +151,7 @@ def gradient_sums_kernel(
         )
         of_weight += incoming * normalised
         of_bias += incoming
-    _store_pair(sums + tl.program_id(1) * 2 * CHANNELS, _down(of_weight), _down(of_bias), channel, CHANNELS)
+    _store_pair(sums + tl.program_id(1) * 2 * CHANNELS, _down(of_weight), _down(of_bias), channel, real, CHANNELS)
 
 
 @triton.jit(do_not_specialize=_SIZES)
@@ -172,9 +171,8 @@ def normalise_backward_kernel(
         weight_sums += found[0]
         bias_sums += found[1]
     weight_total, bias_total = _down(weight_sums), _down(bias_sums)
-    if first == 0:
-        tl.store(of_weight + channel, weight_total, real)
-        tl.store(of_bias + channel, bias_total, real)
+    tl.store(of_weight + channel, weight_total, real & (first == 0))
+    tl.store(of_bias + channel, bias_total, real & (first == 0))
 
     mean, inverse_deviation = _load_pair(statistics, channel, real, CHANNELS)
     gain, shift = _load(weight + channel, real), _load(bias + channel, real)

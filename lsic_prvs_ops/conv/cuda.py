@@ -42,7 +42,7 @@ def declines(problem: Convolution) -> Refusal | None:
 def forward(problem: Convolution) -> Tensor:
     geometry, inputs, weight = problem.geometry, _joined_inputs(problem), _aligned_weight(problem)
     raw = None
-    if not cuda_products.leads_for_image(weight, geometry, to_fine=geometry.transposed):
+    if not cuda_products.leads_for_image(weight, geometry, is_forward=True):
         with without_autocast(weight.device):
             raw = torch.convolution(inputs, weight, None, *geometry).contiguous(memory_format=torch.channels_last)
     output = _reused(raw, problem.output_shape, problem.widest_input())
@@ -68,7 +68,7 @@ def _input_gradients(problem: Convolution, gradient: Tensor, needed: Sequence[bo
     geometry, weight, raw = problem.geometry, _aligned_weight(problem), None
     inputs, masks = list(compress(problem.inputs, needed)), list(compress(problem.masks, needed))
     firsts = list(compress(_firsts(problem), needed))
-    if not cuda_products.leads_for_image(weight, geometry, to_fine=not geometry.transposed):
+    if not cuda_products.leads_for_image(weight, geometry, is_forward=False):
         # Only the shape and format of the inputs are read.
         shape = (len(gradient), aligned(problem.in_channels()), *inputs[0].shape[2:])
         raw = _cudnn_gradient(0, gradient, empty_joined(gradient, shape), weight, problem)

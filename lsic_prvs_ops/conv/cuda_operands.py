@@ -1,5 +1,6 @@
 """Moves images and weights to and from the form that tensor cores want: channels-last, in whole 16-byte runs."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ from torch import Tensor
 from lsic_prvs_ops.runtime.pointers import DTYPE_CODES, checked
 from lsic_prvs_ops.runtime.triton_launch import (
     ABSENT,
+    ALIGNED_PLANAR,
     ALL_REGISTERS,
     CHANNELS_LAST,
     ONE_PLANE,
@@ -64,10 +66,15 @@ def _laid_out(image: Tensor) -> tuple[Tensor, int]:
     return (image, CHANNELS_LAST) if image.is_contiguous(memory_format=torch.channels_last) else dense(image)
 
 
-def parts_of(images: Sequence[Tensor], factors: Sequence[Tensor | None], firsts: Sequence[int] = (0,)) -> Parts:
-    """An image with gaps is copied, so one that is to be written must have none."""
+@functools.lru_cache(4096)
+def _as_constants(*values: int) -> tuple[Any, ...]:
     from triton.language import constexpr
 
+    return tuple(map(constexpr, values))
+
+
+def parts_of(images: Sequence[Tensor], factors: Sequence[Tensor | None], firsts: Sequence[int] = (0,)) -> Parts:
+    """An image with gaps is copied, so one that is to be written must have none."""
     found = []
     for image, factor, first in zip(images, factors, firsts, strict=True):
         image, layout = _laid_out(checked(image, image.shape, images[0].device, (images[0].dtype,)))
@@ -77,7 +84,7 @@ def parts_of(images: Sequence[Tensor], factors: Sequence[Tensor | None], firsts:
             factor, factor_layout = plane_for(factor, image), ONE_PLANE
         else:
             factor, factor_layout = _laid_out(checked(factor, image.shape, image.device, DTYPE_CODES))
-        found.append(Part(image, factor, *map(constexpr, (first, image.shape[1], layout, factor_layout))))
+        found.append(Part(image, factor, *_as_constants(first, image.shape[1], layout, factor_layout)))
     return tuple(found)
 
 
@@ -85,16 +92,20 @@ def end_of(parts: Parts) -> int:
     return parts[-1].first.value + parts[-1].channels.value
 
 
-def _is_planar(parts: Parts) -> bool:
-    return any(PLANAR in (part.layout.value, part.factor_layout.value) for part in parts)
+def _layout_of(parts: Parts, other: int = CHANNELS_LAST) -> int:
+    """Planar if any image is."""
+    for layout in (other, *(one.value for part in parts for one in part[4:])):
+        if layout in (PLANAR, ALIGNED_PLANAR):
+            return layout
+    return CHANNELS_LAST
 
 
-def _tiling(shape: Sequence[int], is_planar: bool) -> tuple[int, int, int, dict[str, int]]:
+def _tiling(shape: Sequence[int], layout: int) -> tuple[int, int, int, dict[str, int]]:
     """Samples, their pixels, blocks of channels, and the tile. Channels-last samples count as one."""
     batch, channels, height, width = shape
     block = min(64, 1 << (channels - 1).bit_length())
-    samples, area = (batch, height * width) if is_planar else (1, batch * height * width)
-    tile = {"CHANNELS": channels, "BLOCK_PIXELS": _TILE_ELEMENTS // block, "BLOCK_CHANNELS": block}
+    samples, area = (1, batch * height * width) if layout == CHANNELS_LAST else (batch, height * width)
+    tile = {"CHANNELS": channels, "LAYOUT": layout, "BLOCK_PIXELS": _TILE_ELEMENTS // block, "BLOCK_CHANNELS": block}
     return samples, area, ceil_div(channels, block), tile
 
 
@@ -123,14 +134,14 @@ def _join(
     first = parts[0].image
     shape = (batch, aligned(end_of(parts)), *first.shape[2:])
     is_plain = parts[0].factor_layout.value == ABSENT and activated is None
-    is_ready = is_plain and first.shape == shape and not _is_planar(parts)
+    is_ready = is_plain and first.shape == shape and parts[0].layout.value == CHANNELS_LAST
     if is_ready and not with_bias:
         return first, None
     joined = first if is_ready else empty_joined(first, shape)
     activated_layout = CHANNELS_LAST
     if activated is not None:
         activated, activated_layout = _laid_out(checked(activated, first.shape, first.device, (first.dtype,)))
-    samples, area, blocks, tile = _tiling(joined.shape, _is_planar(parts) or activated_layout == PLANAR)
+    samples, area, blocks, tile = _tiling(joined.shape, _layout_of(parts, activated_layout))
     shares, share_length, sums = ceil_div(area, tile["BLOCK_PIXELS"]), tile["BLOCK_PIXELS"], None
     if with_bias:
         shares, share_length = split_pixels(area, share_length, blocks * samples, waves=2)
@@ -152,7 +163,7 @@ def split(joined: Tensor, parts: Parts, epilogue: Epilogue) -> None:
     """Fills the parts, which may have a smaller batch. One may be the joined image itself."""
     from lsic_prvs_ops.conv.triton_pack import split_kernel
 
-    samples, area, blocks, tile = _tiling((len(parts[0].image), *joined.shape[1:]), _is_planar(parts))
+    samples, area, blocks, tile = _tiling((len(parts[0].image), *joined.shape[1:]), _layout_of(parts))
     launch(
         split_kernel, (blocks * ceil_div(area, tile["BLOCK_PIXELS"]), samples), joined.device,
         joined, parts, *epilogue, area, **tile,

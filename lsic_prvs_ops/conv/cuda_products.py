@@ -21,8 +21,9 @@ from lsic_prvs_ops.runtime.triton_launch import (
     split_pixels,
 )
 
-# Multiplications for each element moved, past which arithmetic sets a product's time.
-_MOST_FOR_IMAGE, _MOST_FOR_WEIGHT = 400, 100
+# Multiplications for each element moved, past which cuDNN's product is the faster. Timed on an H100.
+_MOST_FOR_OUTPUT = 400  # Here ours also saves the pass that finishes the output.
+_MOST_FOR_INPUT_GRADIENT, _MOST_FOR_WEIGHT = 150, 100
 
 
 class _Axis(NamedTuple):
@@ -50,16 +51,19 @@ def _intensity(weight: Tensor, geometry: Geometry) -> float:
     return weight.numel() / (weight.shape[0] + weight.shape[1] * math.prod(geometry.stride))
 
 
-def leads_for_image(weight: Tensor, geometry: Geometry, to_fine: bool) -> bool:
+def leads_for_image(weight: Tensor, geometry: Geometry, is_forward: bool) -> bool:
+    to_fine = geometry.transposed == is_forward
     if to_fine and any(min(pair) > 1 for pair in zip(geometry.stride, geometry.dilation, strict=True)):
         return False  # The kernel cannot split that by phase.
     channels = weight.shape[1 if to_fine else 0]
     waste = ceil_div(channels, 64) * min(channels, 64) / channels  # A last block that is part empty costs as much.
-    return waste * _intensity(weight, geometry) <= _MOST_FOR_IMAGE
+    return waste * _intensity(weight, geometry) <= (_MOST_FOR_OUTPUT if is_forward else _MOST_FOR_INPUT_GRADIENT)
 
 
 def leads_for_weight(weight: Tensor, geometry: Geometry) -> bool:
-    return _intensity(weight, geometry) <= _MOST_FOR_WEIGHT
+    coarse, fine = weight.shape[:2]
+    is_ragged = coarse <= 64 and fine < 128 and fine % 64 != 0  # cuDNN's tiles are then largely empty.
+    return _intensity(weight, geometry) <= _MOST_FOR_WEIGHT * (10 if is_ragged else 1)
 
 
 def _image_tile(source: Tensor, channels: int, taps: int, parts: Parts) -> _Tile:
@@ -67,13 +71,15 @@ def _image_tile(source: Tensor, channels: int, taps: int, parts: Parts) -> _Tile
         return _Tile(64, block_for(channels, 64), 32, 4, 3)
     # Finishing several parts, or reading a dense mask, takes the registers of half the pixels.
     is_plain = len(parts) == 1 and parts[0].factor_layout.value in (ONE_PLANE, ABSENT)
+    if is_plain and channels <= 16 and taps > 1:
+        return _Tile(128, 16, 32, 4, 4)
     return _Tile(128 if is_plain else 64, block_for(channels, 64), block_for(taps * source.shape[1], 64), 4, 3)
 
 
 def _weight_tile(coarse: Tensor, depth: int) -> _Tile:
     if coarse.element_size() != 2:
         return _Tile(32, block_for(coarse.shape[1], 64), 64, 4, 3)
-    return _Tile(64, block_for(coarse.shape[1], 64), block_for(depth, 128), 4, 4)
+    return _Tile(64, block_for(coarse.shape[1], 64), block_for(depth, 128 if -depth % 128 < 64 else 64), 4, 4)
 
 
 def _axes(geometry: Geometry, kernel_size: Sequence[int], out_size: Sequence[int], to_fine: bool) -> list[_Axis]:

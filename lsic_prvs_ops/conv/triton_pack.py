@@ -11,8 +11,10 @@ from lsic_prvs_ops.runtime.triton_tiles import (
     ABSENT,
     CHANNELS_LAST,
     ONE_PLANE,
+    block_from,
     load_tile,
     masked,
+    restated,
     store_tile,
     tile_offsets,
 )
@@ -40,9 +42,7 @@ def _address(
 
 @triton.jit
 def _load(image: tl.tensor, part: tl.tuple, rows: tl.tuple, channel: tl.tensor, LAYOUT: tl.constexpr) -> tl.tensor:
-    if (
-        LAYOUT == ONE_PLANE
-    ):  # As a vector. As a column, each value would be loaded once for each of a thread's channels.
+    if LAYOUT == ONE_PLANE:  # As a column, each value would be loaded once for each of a thread's channels.
         sample, pixel, present, area = rows
         values = tl.load(image + sample * area + pixel, present, other=0)[:, None]
     else:
@@ -62,7 +62,8 @@ def _times_factor(values: tl.tensor, part: tl.tuple, rows: tl.tuple, channel: tl
 def join_kernel(
     joined: tl.tensor, parts: tl.tuple, activated: tl.tensor, slope: tl.tensor, gate: tl.tensor, bias_sums: tl.tensor,
     area: tl.tensor, positions: tl.tensor, share_length: tl.tensor,
-    CHANNELS: tl.constexpr, ACTIVATED_LAYOUT: tl.constexpr, BLOCK_PIXELS: tl.constexpr, BLOCK_CHANNELS: tl.constexpr,
+    CHANNELS: tl.constexpr, LAYOUT: tl.constexpr, ACTIVATED_LAYOUT: tl.constexpr, BLOCK_PIXELS: tl.constexpr,
+    BLOCK_CHANNELS: tl.constexpr,
 ) -> None:  # fmt: skip
     """Channels that no part has are 0, as are the pixels past the parts' `positions`.
 
@@ -71,10 +72,11 @@ def join_kernel(
     BLOCKS: tl.constexpr = (CHANNELS + BLOCK_CHANNELS - 1) // BLOCK_CHANNELS
     first_channel = tl.program_id(0) % BLOCKS * BLOCK_CHANNELS
     share, sample = tl.program_id(0) // BLOCKS, tl.program_id(1)
+    area, positions = restated(area, LAYOUT), restated(positions, LAYOUT)
     joined_channel = (first_channel + tl.arange(0, BLOCK_CHANNELS))[None, :]
     gated = tl.zeros((BLOCK_PIXELS, BLOCK_CHANNELS), tl.float32)
     for start in range(share * share_length, tl.minimum((share + 1) * share_length, area), BLOCK_PIXELS):
-        pixel = start + tl.arange(0, BLOCK_PIXELS)
+        pixel = block_from(start, BLOCK_PIXELS)
         rows = (
             tl.full((BLOCK_PIXELS,), sample, tl.int32),
             pixel,
@@ -122,8 +124,9 @@ def store_parts(
 @triton.jit(do_not_specialize=["area"])
 def split_kernel(
     joined: tl.tensor, parts: tl.tuple, bias: tl.tensor, gate: tl.tensor, slope: tl.tensor, area: tl.tensor,
-    CHANNELS: tl.constexpr, BLOCK_PIXELS: tl.constexpr, BLOCK_CHANNELS: tl.constexpr,
+    CHANNELS: tl.constexpr, LAYOUT: tl.constexpr, BLOCK_PIXELS: tl.constexpr, BLOCK_CHANNELS: tl.constexpr,
 ) -> None:  # fmt: skip
+    area = restated(area, LAYOUT)
     BLOCKS: tl.constexpr = (CHANNELS + BLOCK_CHANNELS - 1) // BLOCK_CHANNELS
     first_channel, sample = tl.program_id(0) % BLOCKS * BLOCK_CHANNELS, tl.program_id(1)
     pixel = tl.program_id(0) // BLOCKS * BLOCK_PIXELS + tl.arange(0, BLOCK_PIXELS)

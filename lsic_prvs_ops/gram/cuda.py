@@ -78,11 +78,13 @@ def l1_distance(features: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
     batch, shares, channels = sums.shape[:3]
     signs = features.new_empty((batch, channels, channels))
     wanted = checked(wanted.contiguous(), signs.shape, features.device)
-    grid = (ceil_div(channels**2, SHARES_TILE["BLOCK"]), batch)
+    # A larger matrix has fewer shares.
+    tile = SHARES_TILE if channels <= 64 else {"BLOCK_SHARES": 8 if channels <= 128 else 2, "BLOCK": 512}
+    grid = (ceil_div(channels**2, tile["BLOCK"]), batch)
     distances = sums.new_empty(grid)
     launch(
         distance_kernel, grid, sums.device, distances, signs, sums, wanted, wanted.stride(0), shares,
-        1 / signs.numel(), CHANNELS=channels, **SHARES_TILE,
+        1 / signs.numel(), CHANNELS=channels, **tile,
     )  # fmt: skip
     return distances.sum(), signs
 

@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 
 from lsic_prvs_ops.runtime.triton_sums import sum_of_shares
-from lsic_prvs_ops.runtime.triton_tiles import load_tile, store_tile
+from lsic_prvs_ops.runtime.triton_tiles import block_from, load_tile, store_tile
 
 
 @triton.jit(do_not_specialize=["area", "share_length"])
@@ -22,7 +22,7 @@ def gram_kernel(
         columns = (column_block * BLOCK_CHANNELS + tl.arange(0, BLOCK_CHANNELS))[None, :]
         total = tl.zeros((BLOCK_CHANNELS, BLOCK_CHANNELS), tl.float32)
         for start in range(share * share_length, tl.minimum((share + 1) * share_length, area), BLOCK_PIXELS):
-            pixel = (start + tl.arange(0, BLOCK_PIXELS))[:, None]
+            pixel = block_from(start, BLOCK_PIXELS)[:, None]
             left = load_tile(features, sample, pixel, rows[None, :], area, CHANNELS, LAYOUT)
             right = left if BLOCKS == 1 else load_tile(features, sample, pixel, columns, area, CHANNELS, LAYOUT)
             total = tl.dot(tl.trans(left), right, total, input_precision=PRECISION)

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from lsic_prvs_ops.node_attention.problem import Attention
+from lsic_prvs_ops.runtime import triton_launch
 from lsic_prvs_ops.runtime.routes import Refusal
-from lsic_prvs_ops.runtime.tensors import empty_like
+from lsic_prvs_ops.runtime.tensors import empty_like, format_of
 from lsic_prvs_ops.runtime.triton_launch import (
     ALL_REGISTERS,
     add_shares,
@@ -20,7 +21,7 @@ from lsic_prvs_ops.runtime.triton_launch import (
     split_pixels,
 )
 
-_LARGEST_NODE_BLOCK = 64
+_SMALLEST_NODE_BLOCK, _LARGEST_NODE_BLOCK = 32, 64
 
 
 def declines(problem: Attention) -> Refusal | None:
@@ -31,25 +32,42 @@ def declines(problem: Attention) -> Refusal | None:
     return refusal
 
 
-def _tiles(pixels: Tensor, is_backward: bool) -> dict[str, int]:
-    channels = pixels.shape[1]
-    if pixels.element_size() == 2:
-        sizes = (32, block_for(channels, 64), 8, 2) if is_backward else (64, block_for(channels, 128), 4, 2)
-    else:  # Backward's five products need smaller tiles and more warps, or registers spill.
-        sizes = (16, block_for(channels, 32), 8, 1) if is_backward else (32, block_for(channels, 32), 4, 2)
+def _tiles(problem: Attention, gradient: Tensor | None) -> dict[str, int]:
+    """Backward's five products need smaller tiles or more warps, or registers spill."""
+    channels = problem.pixels.shape[1]
+    if problem.pixels.element_size() != 2:
+        sizes = (32, block_for(channels, 32), 4, 2) if gradient is None else (16, block_for(channels, 32), 8, 1)
+    elif gradient is None:
+        sizes = (64, block_for(channels, 128), 4, 2)
+    elif _suits_tall_tiles(problem, gradient):
+        sizes = (64, 64, 4, 3) if channels == 64 else (64, 128, 8, 2)
+    else:
+        sizes = (32, block_for(channels, 64), 8, 2)
     return dict(zip(("BLOCK_PIXELS", "BLOCK_CHANNELS", "num_warps", "num_stages"), sizes, strict=True))
 
 
-def _arguments(problem: Attention, is_backward: bool) -> tuple[list[Tensor | None], dict[str, Any]]:
+def _suits_tall_tiles(problem: Attention, gradient: Tensor) -> bool:
+    """Elsewhere they spill, and ptxas 12.8 can compile them wrongly. tests/gpu/compile_ahead.py looks for both."""
+    tensors = (problem.pixels, gradient, problem.keys, problem.values)
+    return (
+        triton_launch.chip_of(gradient.device) == 90
+        and gradient.shape[1] in (64, 128, 256, 512)
+        and problem.keys.shape[1] <= _SMALLEST_NODE_BLOCK
+        and all(format_of(image) == torch.channels_last for image in tensors[:2])
+        and all(tensor.data_ptr() % 16 == 0 for tensor in tensors)
+    )
+
+
+def _arguments(problem: Attention, gradient: Tensor | None) -> tuple[list[Tensor | None], dict[str, Any]]:
     pixels, layout = dense(problem.pixels)
     tables = [None if table is None else table.contiguous() for table in problem[1:]]
     constants = {
         "CHANNELS": pixels.shape[1],
         "LAYOUT": layout,
         **product_options(pixels.dtype, torch.backends.cuda.matmul),
-        **_tiles(pixels, is_backward),
+        **_tiles(problem, gradient),
         # Captions of up to 32 words share one kernel.
-        "BLOCK_NODES": 32 if problem.keys.shape[1] <= 32 else _LARGEST_NODE_BLOCK,
+        "BLOCK_NODES": _SMALLEST_NODE_BLOCK if problem.keys.shape[1] <= _SMALLEST_NODE_BLOCK else _LARGEST_NODE_BLOCK,
         "ONE_NODE_BLOCK": problem.keys.shape[1] <= _LARGEST_NODE_BLOCK,
     }
     return [pixels, *tables], constants
@@ -58,7 +76,7 @@ def _arguments(problem: Attention, is_backward: bool) -> tuple[list[Tensor | Non
 def forward(problem: Attention) -> Tensor:
     from lsic_prvs_ops.node_attention.triton_attention import attend_kernel
 
-    tensors, constants = _arguments(problem, is_backward=False)
+    tensors, constants = _arguments(problem, None)
     output = empty_like(problem.pixels)
     batch, channels, height, width = output.shape
     programs = ceil_div(height * width, constants["BLOCK_PIXELS"]) * ceil_div(channels, constants["BLOCK_CHANNELS"])
@@ -78,7 +96,7 @@ def forward(problem: Attention) -> Tensor:
 def backward(problem: Attention, gradient: Tensor, for_pixels: bool, for_nodes: bool) -> list[Tensor]:
     from lsic_prvs_ops.node_attention.triton_attention import attend_backward_kernel
 
-    tensors, constants = _arguments(problem, is_backward=True)
+    tensors, constants = _arguments(problem, gradient)
     gradient, gradient_layout = dense(gradient)
     (batch, channels, height, width), nodes = gradient.shape, problem.keys.shape[1]
     node_blocks = ceil_div(nodes, constants["BLOCK_NODES"])

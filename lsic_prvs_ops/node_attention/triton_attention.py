@@ -7,7 +7,7 @@ their repeated reads come from the cache.
 import triton
 import triton.language as tl
 
-from lsic_prvs_ops.runtime.triton_tiles import load_tile, store_tile
+from lsic_prvs_ops.runtime.triton_tiles import block_from, load_tile, store_tile
 
 # Finite, so that a sample with no real node gives zeros and no NaN.
 LOWEST = tl.constexpr(-3.0e38)
@@ -102,7 +102,7 @@ def attend_backward_kernel(
     of_values = tl.zeros((BLOCK_CHANNELS, BLOCK_NODES), tl.float32)
 
     for start in range(share * share_length, tl.minimum((share + 1) * share_length, area), BLOCK_PIXELS):
-        pixel = (start + tl.arange(0, BLOCK_PIXELS))[:, None]
+        pixel = block_from(start, BLOCK_PIXELS)[:, None]
         largest = tl.full((BLOCK_PIXELS, 1), LOWEST, tl.float32)
         total = tl.zeros((BLOCK_PIXELS, 1), tl.float32)
         mean = tl.zeros((BLOCK_PIXELS, 1), tl.float32)

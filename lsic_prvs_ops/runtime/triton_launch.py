@@ -15,6 +15,7 @@ from lsic_prvs_ops.runtime.tensors import format_of
 
 # How a (batch, channels, pixels) tensor is stored. Kernels take these as constants.
 CHANNELS_LAST, PLANAR, ONE_PLANE, ABSENT = 0, 1, 2, 3
+ALIGNED_PLANAR, ALIGNED_PIXELS = 4, 8  # Planes of a multiple of that many pixels allow 16-byte accesses.
 
 # A sum is divided among about this many programs. Being fixed, it gives the same bits on every card.
 PROGRAMS_WANTED = 264
@@ -33,9 +34,16 @@ def _why_not_on(device: torch.device) -> str | None:
         return (
             None if os.environ.get("TRITON_INTERPRET") == "1" else "Triton runs on a CPU only with TRITON_INTERPRET=1"
         )
-    if torch.version.hip is not None or torch.cuda.get_device_capability(device) < (8, 0):
+    if torch.version.hip is not None or chip_of(device) < 80:
         return "the Triton kernels need an NVIDIA GPU of compute capability 8.0 or later"
     return None
+
+
+@functools.cache
+def chip_of(device: torch.device) -> int:
+    """90 for sm_90, which the interpreter counts as."""
+    major, minor = torch.cuda.get_device_capability(device) if device.type == "cuda" else (9, 0)
+    return 10 * major + minor
 
 
 def refusal_for(device: torch.device, batch: int, pixels: int) -> Refusal | None:
@@ -56,7 +64,9 @@ def launch(kernel: Any, grid: tuple[int, ...], device: torch.device, *arguments:
 def dense(tensor: Tensor) -> tuple[Tensor, int]:
     """Without gaps, so that its strides follow from its shape and a kernel can vectorise, and its layout."""
     memory_format = format_of(tensor)
-    layout = PLANAR if memory_format == torch.contiguous_format else CHANNELS_LAST
+    layout = CHANNELS_LAST
+    if memory_format == torch.contiguous_format:
+        layout = PLANAR if tensor.shape[2] * tensor.shape[3] % ALIGNED_PIXELS else ALIGNED_PLANAR
     return tensor.contiguous(memory_format=memory_format), layout
 
 

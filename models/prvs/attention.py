@@ -14,7 +14,7 @@ from torch import Tensor
 from lsic_prvs_ops.conv.plain import conv2d
 from lsic_prvs_ops.diagonals.function import sum_diagonals, takes_chosen_rows
 from lsic_prvs_ops.diagonals.reference import NEIGHBOURS, NeighbourSum
-from lsic_prvs_ops.runtime.routes import may_read
+from lsic_prvs_ops.runtime.routes import may_fuse
 from lsic_prvs_ops.runtime.tensors import accumulation_dtype, without_autocast
 
 # The scores hold the square of this many entries, so larger maps are pooled down to it.
@@ -48,9 +48,8 @@ def contextual_attention(features: Tensor, mask: Tensor) -> Tensor:
             wide = F.avg_pool2d(wide, shrink, ceil_mode=True)
             sources = F.avg_pool2d(known.to(wide.dtype), shrink, ceil_mode=True) > 0.5
             wanted = F.max_pool2d(wanted.to(wide.dtype), shrink, ceil_mode=True) > 0
-        # On a CPU, one sample's scores at a time are small enough to reuse memory.
-        step = 1 if features.device.type == "cpu" else len(features)
-        groups = zip(wide.split(step), sources.split(step), wanted.split(step), strict=True)
+        # One sample's scores at a time are small enough to reuse memory.
+        groups = zip(wide.split(1), sources.split(1), wanted.split(1), strict=True)
         rebuilt = torch.cat([_rebuild(*group) for group in groups])
         if shrink > 1:
             rebuilt = F.interpolate(rebuilt, scale_factor=shrink)[:, :, : size[0], : size[1]]
@@ -84,8 +83,8 @@ def _rebuild(features: Tensor, known: Tensor, wanted: Tensor) -> Tensor:
 
 
 def _product(rows: Tensor, matrix: Tensor) -> Tensor:
-    """rows @ matrix. As a 1×1 convolution it uses our matrix kernel, which on AMD's AVX-512 is twice torch's speed."""
-    if not may_read(rows) or len(rows) != 1 or rows.numel() == 0:
+    """rows @ matrix, as a 1×1 convolution. That gets our matrix kernel on a CPU, and TF32 on a GPU."""
+    if not may_fuse(rows, matrix) or rows.numel() == 0:
         return rows @ matrix
     column = rows.unsqueeze(2).permute(0, 3, 1, 2)  # The threads divide an image by its height.
     return conv2d(column, matrix.mT.view(*matrix.shape[:0:-1], 1, 1)).squeeze(3).mT

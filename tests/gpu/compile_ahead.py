@@ -29,11 +29,12 @@ TENSOR_CORES = re.compile(r"mma\.sync|wgmma\.mma_async|tcgen05\.mma")
 WIDE_ASYNC_LOAD = re.compile(r"cp\.async\.\w+\.shared\.global.*0x10")
 
 
-def record_launches(work):
+def record_launches(work, chip=90):
     """Runs `work` on CPU tensors with the Triton route, noting its launches in place of making them."""
     launches = []
     JITFunction.run = lambda kernel, *args, grid, warmup, **kwargs: launches.append((kernel, args, kwargs))
     triton_launch._why_not_on = lambda device: None
+    triton_launch.chip_of = lambda device: chip
     with ops.use_route("triton"):
         work()
     return launches
@@ -54,6 +55,20 @@ def specialisations(launches, chip):
     return found
 
 
+def reads_unset_register(machine_code):
+    """The mark of a fault in ptxas 12.8, which can lose the address of a buffer that two sm_90 products share."""
+    written = set()
+    for opcode, operands in re.findall(r"\*/\s+(?:@\S+ )?([A-Z][\w.]*) ([^;]*);", machine_code):
+        sources = operands.partition(",")[2]
+        if opcode.startswith("UIADD3") and not written.issuperset(map(int, re.findall(r"UR(\d+)", sources))):
+            return True
+        for number in map(int, re.findall(r"^(?:U?P\w+, )?UR(\d+)", operands)):
+            written.update(
+                range(number, number + (4 if ".128" in opcode else 2 if re.search("64|WIDE", opcode) else 1))
+            )
+    return False
+
+
 def compile_for(chip, kernel, constants, packed):
     options, signature, constexprs, attributes = packed
     compiled = triton.compile(
@@ -63,10 +78,14 @@ def compile_for(chip, kernel, constants, packed):
         binary.write(compiled.asm["cubin"])
         binary.flush()
         usage = subprocess.check_output([knobs.nvidia.cuobjdump.path, "-res-usage", binary.name], text=True)
+        machine_code = (
+            subprocess.check_output([knobs.nvidia.nvdisasm.path, binary.name], text=True) if chip == 90 else ""
+        )
     registers, spilled = map(int, re.search(r"REG:(\d+) STACK:(\d+)", usage).groups())
     name, ptx, is_half = kernel.__name__, compiled.asm["ptx"], "16" in str(next(iter(signature.values())))
     faults = {
         "spills": spilled > 0,
+        "reads a register that nothing set": reads_unset_register(machine_code),
         "too much shared memory": compiled.metadata.shared > SHARED_BYTES[chip],
         "no tensor cores": "PRECISION" in constants and not TENSOR_CORES.search(ptx),
         "no pipelined 16-byte loads": name == "weight_gradient_kernel" and is_half and not WIDE_ASYNC_LOAD.search(ptx),
@@ -140,10 +159,10 @@ def main():
             "tf32" if name == "tf32" else "ieee"
         )
         dtype = getattr(torch, name, torch.float32)
-        launches = record_launches(
-            lambda dtype=dtype: model_steps(dtype, 1, 48) if flags.models else small_cases(dtype)
-        )
         for chip in flags.chips:
+            launches = record_launches(
+                lambda dtype=dtype: model_steps(dtype, 1, 48) if flags.models else small_cases(dtype), chip
+            )
             for specialisation in specialisations(launches, chip).values():
                 result = compile_for(chip, *specialisation)
                 faulty += bool(result["faults"])

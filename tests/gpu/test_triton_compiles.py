@@ -44,3 +44,11 @@ def test_every_kernel_compiles_without_faults():
 def test_new_image_sizes_need_no_new_kernels():
     for_one_size, for_three = map(int, compile_ahead("--sizes").split())
     assert for_three == for_one_size > 0
+
+
+@pytest.mark.parametrize(("source", "is_unset"), [("UR9", False), ("UR26", True)])
+def test_machine_code_that_reads_an_unset_register_is_a_fault(source, is_unset):
+    from tests.gpu.compile_ahead import reads_unset_register
+
+    code = f"/*0010*/ ULDC.64 UR8, c[0x0][0x218] ;\n/*0020*/ UIADD3 UR26, UP0, {source}, 0x40, URZ ;"
+    assert reads_unset_register(code) == is_unset

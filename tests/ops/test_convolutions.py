@@ -131,7 +131,7 @@ def test_each_transform_under_each_schedule(points, taps, threads, monkeypatch):
 @every_triton_route
 @pytest.mark.parametrize("in_triton", [False, True], ids=["torch's products", "our products"])
 def test_each_gpu_product_on_shapes_that_would_go_to_the_other(route, in_triton, monkeypatch):
-    for limit in ("_MOST_FOR_IMAGE", "_MOST_FOR_WEIGHT"):
+    for limit in ("_MOST_FOR_OUTPUT", "_MOST_FOR_INPUT_GRADIENT", "_MOST_FOR_WEIGHT"):
         monkeypatch.setattr(cuda_products, limit, float("inf") if in_triton else 0)
 
     @route.examples()
