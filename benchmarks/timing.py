@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from benchmarks.case import Run
 
 _FEWEST_ROUNDS, _MOST_ROUNDS, _SECONDS_EACH = 3, 200, 0.5
+_SECONDS_WATCHED = 0.1  # With every core busy, the watcher can miss the whole of a short run.
 _REPLAYS = 8  # Of a graph for each wait, which takes as long as a small operator.
 
 
@@ -88,7 +89,10 @@ def peak_bytes(run: Callable[[], object], device: torch.device) -> float:
     while not readings:
         time.sleep(1e-4)
     try:
+        start = time.perf_counter()
         run()
+        while time.perf_counter() - start < _SECONDS_WATCHED:
+            run()
     finally:
         finished.set()
         watcher.join()
