@@ -13,7 +13,7 @@ from lsic_prvs_ops.batch_norm.problem import Norm
 from lsic_prvs_ops.diagonals.function import sum_diagonals
 from lsic_prvs_ops.pooling.function import convolve_and_pool
 from lsic_prvs_ops.runtime.routes import use_route
-from lsic_prvs_ops.runtime.tensors import accumulation_dtype
+from lsic_prvs_ops.runtime.tensors import accumulation_dtype, empty_like
 
 Draw = Callable[..., Tensor]
 
@@ -33,22 +33,33 @@ class Outcome(NamedTuple):
 
 def _convolution(ops: ModuleType, draw: Draw) -> list[Tensor]:
     """A wide input with a soft plane and a narrow one with a dense mask, then a transposed convolution."""
-    inputs = [draw(2, 64, 7, 9).contiguous(memory_format=torch.channels_last), draw(2, 3, 7, 9)]
-    masks = [draw(2, 1, 7, 9, needs_gradient=False).clamp(0, 1), draw(2, 3, 7, 9, needs_gradient=False) > 0]
+    inputs = [draw(2, 64, 7, 8).contiguous(memory_format=torch.channels_last), draw(2, 3, 7, 8)]
+    masks = [draw(2, 1, 7, 8, needs_gradient=False).clamp(0, 1), draw(2, 3, 7, 8, needs_gradient=False) > 0]
     return list(ops.partial_deconv2d(inputs, masks, draw(24, 67, 3, 3) / 16, draw(24), draw(24, 5, 4, 4) / 8, draw(5)))
+
+
+def _images(draw: Draw) -> list[Tensor]:
+    """On a GPU each takes other code: part of a block of channels, exactly one block, and aligned planes."""
+    interleaved = [draw(2, channels, 7, 11).contiguous(memory_format=torch.channels_last) for channels in (72, 64)]
+    return [*interleaved, draw(2, 24, 8, 11)]
 
 
 def _attention(ops: ModuleType, draw: Draw) -> list[Tensor]:
     node_mask = draw(2, 7, needs_gradient=False) > -0.5
-    pixels = draw(2, 72, 7, 11).contiguous(memory_format=torch.channels_last)
-    return [ops.node_attention(pixels, draw(2, 7, 72) / 8, draw(2, 7, 72), node_mask)]
+    return [
+        ops.node_attention(pixels, draw(2, 7, pixels.shape[1]) / 8, draw(2, 7, pixels.shape[1]), node_mask)
+        for pixels in _images(draw)
+    ]
 
 
 def _gram(ops: ModuleType, draw: Draw) -> list[Tensor]:
-    features = draw(2, 72, 7, 11).contiguous(memory_format=torch.channels_last)
-    # The target is far from the matrix, so that rounding flips no sign.
-    loss = ops.gram_style_loss(features, draw(2, 72, 72, needs_gradient=False).sign().float())
-    return [ops.gram_matrix(features) * 1024 + loss * 2**14, loss]
+    results = []
+    for features in _images(draw):
+        # The target is far from the matrix, so that rounding flips no sign.
+        target = draw(2, features.shape[1], features.shape[1], needs_gradient=False).sign().float()
+        loss = ops.gram_style_loss(features, target)
+        results += [ops.gram_matrix(features) * 1024 + loss * 2**14, loss]
+    return results
 
 
 def _batch_norm(_: ModuleType, draw: Draw) -> list[Tensor]:
@@ -89,8 +100,9 @@ def _results(
         return tensor
 
     outputs = CASES[family](ops, draw)
-    gradient = draw(*outputs[0].shape, needs_gradient=False).to(outputs[0].dtype)
-    return [result.detach().double().cpu() for result in (*outputs, *torch.autograd.grad(outputs[0], leaves, gradient))]
+    roots = [output for output in outputs if output.requires_grad]
+    gradients = [empty_like(root).copy_(draw(*root.shape, needs_gradient=False)) for root in roots]
+    return [result.detach().double().cpu() for result in (*outputs, *torch.autograd.grad(roots, leaves, gradients))]
 
 
 def check(family: str, route: str, device: torch.device, dtype: torch.dtype) -> Outcome:

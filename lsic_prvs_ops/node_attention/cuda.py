@@ -40,18 +40,18 @@ def _tiles(problem: Attention, gradient: Tensor | None) -> dict[str, int]:
     elif gradient is None:
         sizes = (64, block_for(channels, 128), 4, 2)
     elif _suits_tall_tiles(problem, gradient):
-        sizes = (64, 64, 4, 3) if channels == 64 else (64, 128, 8, 2)
+        sizes = (64, 64, 4, 3)
     else:
         sizes = (32, block_for(channels, 64), 8, 2)
     return dict(zip(("BLOCK_PIXELS", "BLOCK_CHANNELS", "num_warps", "num_stages"), sizes, strict=True))
 
 
 def _suits_tall_tiles(problem: Attention, gradient: Tensor) -> bool:
-    """Elsewhere they spill, and ptxas 12.8 can compile them wrongly. tests/gpu/compile_ahead.py looks for both."""
+    """They take half the time, but elsewhere they spill, or ptxas 12.8 compiles them wrongly."""
     tensors = (problem.pixels, gradient, problem.keys, problem.values)
     return (
         triton_launch.chip_of(gradient.device) == 90
-        and gradient.shape[1] in (64, 128, 256, 512)
+        and gradient.shape[1] == 64
         and problem.keys.shape[1] <= _SMALLEST_NODE_BLOCK
         and all(format_of(image) == torch.channels_last for image in tensors[:2])
         and all(tensor.data_ptr() % 16 == 0 for tensor in tensors)

@@ -1,4 +1,4 @@
-"""The checks that stand between an untried GPU and wrong numbers."""
+"""The checks that stand between a GPU that we have not tried and wrong numbers."""
 
 import pytest
 import torch
