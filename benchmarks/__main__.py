@@ -53,6 +53,7 @@ def main() -> int:
         flags.quick,
         not (flags.quick or flags.no_compile),
         flags.seed,
+        flags.default_allocator,
     )
     measured: list[results.Row] = []
     failures = 0

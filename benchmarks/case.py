@@ -1,5 +1,6 @@
 """One comparison: several ways of doing the same work."""
 
+import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -16,6 +17,18 @@ class Setup:
     quick: bool  # Small shapes, to show that the benchmark runs.
     compiles: bool
     seed: int | None  # Draws fresh shapes in place of PRVS's and LSIC's.
+    default_allocator: bool = False
+
+    def label(self) -> str:
+        """What sets this run apart from the usual one, to follow a suite's name."""
+        held_to = os.environ.get("ATEN_CPU_CAPABILITY")
+        changes = {
+            f"seed {self.seed}": self.seed is not None,
+            str(self.dtype).removeprefix("torch."): self.dtype != torch.float32,
+            f"held to {held_to}": held_to is not None and self.device.type == "cpu",
+            "default allocator": self.default_allocator,
+        }
+        return "".join(f" ({change})" for change, applies in changes.items() if applies)
 
     def random(self, *shape: int, scale: float = 1.0) -> Tensor:
         return (scale * torch.randn(shape)).to(self.device, self.dtype)

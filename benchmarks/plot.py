@@ -1,4 +1,4 @@
-"""Plots the speed-ups in a results file: python -m benchmarks.plot RESULTS.csv PICTURE.png"""
+"""Plots the speed-ups in a results file: python -m benchmarks.plot RESULTS.csv PICTURE.png [SUITE ...]"""
 
 import argparse
 from pathlib import Path
@@ -40,5 +40,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("results", type=Path)
     parser.add_argument("picture", type=Path)
+    parser.add_argument("suites", nargs="*", help="default: all")
     flags = parser.parse_args()
-    plot(results.read(flags.results)).savefig(flags.picture, dpi=100)
+    chosen = [row for row in results.read(flags.results) if not flags.suites or row["suite"] in flags.suites]
+    if not chosen:
+        parser.error(f"{flags.results} has no such results")
+    plot(chosen).savefig(flags.picture, dpi=100)

@@ -52,7 +52,7 @@ def measure(suite: str, case: Case, setup: Setup, graphs: bool) -> list[Row]:
     floor, found = max(case.operations / operations, case.least_bytes / bandwidth), inventory()
     return [
         {
-            "suite": suite + ("" if setup.seed is None else f" (seed {setup.seed})"),
+            "suite": suite + setup.label(),
             "case": case.name,
             "contestant": name,
             "ms": f"{1e3 * seconds:.3f}",
@@ -85,7 +85,7 @@ def speed_ups(rows: list[Row]) -> dict[tuple[str, str], dict[str, float]]:
     """For each suite and baseline, each case's baseline time over ours, under CUDA graphs where there are any."""
     times: dict[tuple[str, str], dict[str, float]] = defaultdict(dict)
     for row in rows:
-        own = times[row["suite"] + ("" if row["dtype"] == "float32" else f", {row['dtype']}"), row["case"]]
+        own = times[row["suite"], row["case"]]
         name = BEST if row["contestant"].startswith("best") else row["contestant"]
         own[name] = min(own.get(name, math.inf), float(row["graph_ms"] or row["ms"]))
     ratios: dict[tuple[str, str], dict[str, float]] = defaultdict(dict)
