@@ -43,7 +43,12 @@ def _as_cuda_graph(run: Run) -> Callable[[], object]:
         run()
     with torch.cuda.graph(graph, stream=stream):
         run()
-    return lambda: [graph.replay() for _ in range(_REPLAYS)]
+
+    def replay() -> None:
+        for _ in range(_REPLAYS):
+            graph.replay()
+
+    return replay
 
 
 def best_graph_times(runs: Mapping[str, Run], device: torch.device, quick: bool = False) -> dict[str, float]:

@@ -78,9 +78,8 @@ def compile_for(chip, kernel, constants, packed):
         binary.write(compiled.asm["cubin"])
         binary.flush()
         usage = subprocess.check_output([knobs.nvidia.cuobjdump.path, "-res-usage", binary.name], text=True)
-        machine_code = (
-            subprocess.check_output([knobs.nvidia.nvdisasm.path, binary.name], text=True) if chip == 90 else ""
-        )
+        disassemble = [knobs.nvidia.nvdisasm.path, binary.name]
+        machine_code = subprocess.check_output(disassemble, text=True, stderr=subprocess.DEVNULL) if chip == 90 else ""
     registers, spilled = map(int, re.search(r"REG:(\d+) STACK:(\d+)", usage).groups())
     name, ptx, is_half = kernel.__name__, compiled.asm["ptx"], "16" in str(next(iter(signature.values())))
     faults = {
