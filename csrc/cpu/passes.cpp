@@ -12,17 +12,16 @@ void run(const Pass& shared, Index items_per_task, int threads, const Restate& r
   const Index lines = extent.samples * extent.lines;
   if (lines * extent.items == 0) return;
   const Index lines_per_task = ceil_div(items_per_task, extent.items);
-  parallel_for(
-      ceil_div(lines, lines_per_task), threads, [&](Index task, int) __attribute__((flatten)) {
-        Pass pass = shared;  // A private copy cannot alias the output, so it stays in registers.
-        restate(pass);
-        const Range range = piece_of(lines, lines_per_task, task);
-        Index sample = range.first / extent.lines, line = range.first % extent.lines;
-        for (Index done = 0; done < range.count; ++done) {
-          for (Index item = 0; item < extent.items; ++item) pass(sample, line, item);
-          if (++line == extent.lines) line = 0, ++sample;
-        }
-      });
+  parallel_for(ceil_div(lines, lines_per_task), threads, [&](Index task, int) __attribute__((flatten)) {
+    Pass pass = shared;  // A private copy cannot alias the output, so it stays in registers.
+    restate(pass);
+    const Range range = piece_of(lines, lines_per_task, task);
+    Index sample = range.first / extent.lines, line = range.first % extent.lines;
+    for (Index done = 0; done < range.count; ++done) {
+      for (Index item = 0; item < extent.items; ++item) pass(sample, line, item);
+      if (++line == extent.lines) line = 0, ++sample;
+    }
+  });
 }
 
 // The usual pass is over float32 images that all run along the same axis, and is compiled with none of the other cases.

@@ -124,10 +124,8 @@ def _direct_work(shape: _Shape, unknown: Unknown) -> _Work:
 
 def _torch_work(shape: _Shape) -> _Work:
     coarse, fine, *kernel_size = shape.weight
-    pixels, pairs = (
-        shape.batch * math.prod(shape.coarse),
-        math.prod(kernel_size) * shape.in_lanes(fine) * shape.in_lanes(coarse),
-    )
+    pixels = shape.batch * math.prod(shape.coarse)
+    pairs = math.prod(kernel_size) * shape.in_lanes(fine) * shape.in_lanes(coarse)
     # It skips the taps that fall on padding.
     inside = math.prod(
         max(0.25, 1 - (taps // 2) ** 2 / (taps * size)) for taps, size in zip(kernel_size, shape.fine, strict=True)

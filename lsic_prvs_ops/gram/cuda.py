@@ -9,6 +9,7 @@ from lsic_prvs_ops.runtime.pointers import checked
 from lsic_prvs_ops.runtime.routes import Refusal
 from lsic_prvs_ops.runtime.tensors import empty_like
 from lsic_prvs_ops.runtime.triton_launch import (
+    ALL_REGISTERS,
     SHARES_TILE,
     add_shares,
     block_for,
@@ -56,7 +57,7 @@ def _partial_matrices(features: Tensor) -> Tensor:
     sums = features.new_empty((batch, shares, channels, channels), dtype=torch.float32)
     launch(
         gram_kernel, (side**2, shares, batch), sums.device,
-        features, sums, 1 / (channels * area), area, share_length, **constants,
+        features, sums, 1 / (channels * area), area, share_length, **constants | ALL_REGISTERS,
     )  # fmt: skip
     return sums
 
