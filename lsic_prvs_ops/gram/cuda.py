@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lsic_prvs_ops.runtime import triton_launch
 from lsic_prvs_ops.runtime.pointers import checked
 from lsic_prvs_ops.runtime.routes import Refusal
 from lsic_prvs_ops.runtime.tensors import empty_like
@@ -55,9 +56,11 @@ def _partial_matrices(features: Tensor) -> Tensor:
     fewest_blocks = ceil_div(_PIXELS_PER_CHANNEL * channels, block)
     shares, share_length = split_pixels(area, block, side * (side + 1) // 2 * batch, fewest_blocks)
     sums = features.new_empty((batch, shares, channels, channels), dtype=torch.float32)
+    if triton_launch.chip_of(sums.device) >= 100:  # On sm_89 it would cause the spills that it prevents here.
+        constants |= ALL_REGISTERS
     launch(
         gram_kernel, (side**2, shares, batch), sums.device,
-        features, sums, 1 / (channels * area), area, share_length, **constants | ALL_REGISTERS,
+        features, sums, 1 / (channels * area), area, share_length, **constants,
     )  # fmt: skip
     return sums
 
