@@ -136,11 +136,15 @@ class ConvolveFunction(torch.autograd.Function):
         activated, first_mask = saved[0], 3 + len(needed)
         problem = Convolution(saved[5:first_mask], saved[first_mask:], *saved[1:5], *ctx.settings)
         if custom_ops.backward_needs_reference(gradient):
-            if activated is not None and activated.dtype == torch.bool:
-                gradient, problem = gradient.where(activated, gradient * problem.slope), problem._replace(slope=1.0)
 
             def formula(weight: Tensor, bias: Tensor | None, *inputs: Tensor) -> Tensor:
-                return reference.convolve(problem._replace(inputs=inputs, weight=weight, bias=bias))
+                given = problem._replace(inputs=inputs, weight=weight, bias=bias)
+                if activated is None or activated.dtype != torch.bool:
+                    return reference.convolve(given)
+                # The inputs were not kept, so the signs say which side of the activation each value is on.
+                linear = reference.convolve(given._replace(slope=1.0))
+                sides = linear - linear.detach() + torch.where(activated, 1, -1)
+                return reference.shift_and_activate(sides, None, None, problem.slope)
 
             tensors = (problem.weight, problem.bias, *problem.inputs)
             return None, None, None, *custom_ops.reference_gradients(formula, tensors, needed, gradient)

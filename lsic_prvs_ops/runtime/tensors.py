@@ -29,9 +29,13 @@ def empty_like(tensor: Tensor, shape: Sequence[int] | None = None, dtype: torch.
 
 
 def zeros_in_little_memory(image: Tensor) -> Tensor:
-    """With the shape, type and memory format of a 2d image. Its elements overlap, so it is only for reading."""
+    """With the shape, type and memory format of a 2d image. Its elements overlap, so it is only for reading.
+
+    It hangs from the image's graph, so that a second derivative still finds the image.
+    """
     strides = (0, 1, 0, 2) if format_of(image) == torch.channels_last else (0, 0, 0, 0)
-    return image.new_zeros(image.shape[1] + 2 * image.shape[3]).as_strided(image.shape, strides)
+    with torch.enable_grad():
+        return image[:0].sum().repeat(image.shape[1] + 2 * image.shape[3]).as_strided(image.shape, strides)
 
 
 def accumulation_dtype(dtype: torch.dtype) -> torch.dtype:

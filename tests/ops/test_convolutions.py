@@ -196,6 +196,9 @@ def test_frozen_layer_keeps_only_signs_for_backward(layout, create_graph):
         for result in (output, linear.where(output > 0, linear / 4))
     )
     if create_graph:
+        # As with torch's layers, the Hessian is there and is 0.
+        hessian_products = torch.autograd.grad(found[0].square().sum(), [*parts, bias], retain_graph=True)
+        assert not any(product.any() for product in hessian_products)
         found, expected = (torch.autograd.grad(first[0].square().sum(), direction) for first in (found, expected))
     else:
         assert found[0].stride() == parts[0].stride()
