@@ -118,7 +118,7 @@ struct WindowCount {
     for (Index tap = 0; tap < width.taps; ++tap) {
       const Index first = x * stride + tap * width.dilation - width.padding;
       const bool inside = !transposed && first >= 0 && first + (kWindowsPerItem - 1) * stride < size;
-      if (kWindowsPerItem > 1 && inside && stride == 1 && step == 1) {
+      if (inside && stride == 1 && step == 1) {
         for (int i = 0; i < kWindowsPerItem; ++i) sums[i] += widen(row[first + i]);
       } else if (inside) {
         for (int i = 0; i < kWindowsPerItem; ++i) sums[i] += widen(row[(first + i * stride) * step]);

@@ -47,6 +47,7 @@ void add_products(Multiply multiply, const Blocked& sums, const Blocked& stage, 
 void gram(const Tensor& gram, const Tensor& features, float scale, Index shares, int threads) {
   const Index batch = features.size[0], channels = features.size[1], blocks = ceil_div(channels, kBlock);
   const Scratch stages(Blocked::floats(kPixels, channels), threads);
+  const Multiply multiply = multiply_for(features.dtype);
   const Scratch partial(Blocked::floats(channels, channels), batch * shares);
   const auto sums = [&](Index sample, Index share) {
     return Blocked{partial[sample * shares + share], channels, channels};
@@ -61,8 +62,7 @@ void gram(const Tensor& gram, const Tensor& features, float scale, Index shares,
       stage.fill(pixels.from(first, 0), count);
       Lookahead ahead;
       ahead.add(pixels.from(first + count, 0), lesser(kPixels, own.end() - first - count), channels);
-      add_products(multiply_for(features.dtype), sums(sample, share), stage, count, add_unless(first == own.first),
-                   ahead);
+      add_products(multiply, sums(sample, share), stage, count, add_unless(first == own.first), ahead);
     }
   });
 

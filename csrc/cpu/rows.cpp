@@ -62,8 +62,9 @@ void apply_factor(Matrix stage, const Tensor& factor, const Row& row, Range chan
     const float by = factors.floats().at(pixel, 0);
     if (by == 1.0f) continue;  // As it is nearly everywhere, for masks and scales alike.
     float* values = stage.data + pixel * stage.row_stride;
+    // As `masked`, but a hole is not loaded, which would stall on the copy that has just stored it.
     for_each_vector(channels.count, [&](Index c, auto lanes) {
-      lanes.store(values + c, by == 0.0f ? lanes.filled(0.0f) : lanes.load(values + c) * by);  // NaN times 0 is NaN.
+      lanes.store(values + c, by == 0.0f ? lanes.filled(0.0f) : lanes.load(values + c) * by);
     });
   }
 }

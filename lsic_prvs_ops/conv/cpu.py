@@ -68,7 +68,7 @@ def backward(problem: Convolution, gradient: Tensor, activated: Tensor | None, n
         bias = gradient.new_empty(shape[1], dtype=torch.float32)
         gated = [(values, pointer(problem.gate, shape, CPU), signs)], problem.slope
         cpu_extension().sum_pixels(pointer(bias, shape[1:2], CPU), gated, threads_for(gradient.numel()))
-        bias = _cast(bias, gradient.dtype)
+        bias = bias.to(gradient.dtype)
     if needs.weight:
         weight = empty_like(problem.weight)
         _solve(Unknown.WEIGHT, plan, geometry, _image(problem.inputs, problem.masks, in_shape), outputs, weight)
@@ -111,10 +111,6 @@ def _solve(
     )  # fmt: skip
 
 
-def _cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
-    return tensor if tensor.dtype == dtype else tensor.to(dtype)
-
-
 def _readable_mask(mask: Tensor | None) -> Tensor | None:
     if mask is None or mask.dtype == torch.float32 or (mask.shape[1] > 1 and mask.stride(1) != 0):
         return mask
@@ -133,6 +129,6 @@ def _readable(problem: Convolution) -> Convolution:
         problem.inputs,
         [_readable_mask(mask) for mask in problem.masks],
         weight.contiguous(memory_format=format_of(weight)),
-        None if bias is None else _cast(bias, torch.float32).contiguous(),
+        None if bias is None else bias.float().contiguous(),
         *problem[4:],
     )

@@ -94,7 +94,7 @@ def end_of(parts: Parts) -> int:
 
 def _layout_of(parts: Parts, other: int = CHANNELS_LAST) -> int:
     """Planar if any image is."""
-    for layout in (other, *(one.value for part in parts for one in part[4:])):
+    for layout in (other, *(one.value for part in parts for one in (part.layout, part.factor_layout))):
         if layout in (PLANAR, ALIGNED_PLANAR):
             return layout
     return CHANNELS_LAST

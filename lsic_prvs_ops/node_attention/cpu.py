@@ -24,7 +24,7 @@ def backward(problem: Attention, gradient: Tensor, for_pixels: bool, for_nodes: 
     of_pixels = [empty_like(problem.pixels)] if for_pixels else []
     sums = _attend(problem, of_pixels[0] if for_pixels else None, gradient, for_nodes)
     of_nodes = [shares.sum(1) if shares.shape[1] > 1 else shares.squeeze(1) for shares in sums]
-    return of_pixels + (of_nodes if gradient.dtype == torch.float32 else [one.to(gradient.dtype) for one in of_nodes])
+    return of_pixels + [one.to(gradient.dtype) for one in of_nodes]
 
 
 def _attend(problem: Attention, result: Tensor | None, gradient: Tensor | None, for_nodes: bool) -> list[Tensor]:
